@@ -1,0 +1,1 @@
+"""Front ends: each turns a kernel that someone already has into the kernel IR."""

@@ -1,0 +1,1 @@
+"""The kernel IR: its operations, its passes and its reference interpreter."""

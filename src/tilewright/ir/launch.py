@@ -1,0 +1,184 @@
+"""A launch: a kernel, a grid and arguments. It is what a front end hands to a target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tilewright.diagnostics import InputError, Location, UnsupportedError
+from tilewright.ir.dialect import AtomicOp, KernelOp, StoreOp, dtype_of, location_of
+from tilewright.ir.dtypes import Array, DType
+
+
+class Tensor:
+    """A tensor's shape, type and strides (in elements) without its contents, for compiling and timing."""
+
+    def __init__(self, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> None:
+        self.shape = tuple(shape)
+        self.dtype = DType(dtype).numpy if dtype in tuple(DType) else np.dtype(dtype)
+        dense = tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
+        self.strides = dense if strides is None else tuple(strides)
+
+    def stride(self, dim: int) -> int:
+        return self.strides[dim]
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.shape}, {self.dtype.name!r}, {self.strides})"
+
+
+Argument = Array | Tensor | int | float
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Where one tensor argument lies in its memory, in elements."""
+
+    parameter: str
+    start: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """A flat run of elements that no other memory of the launch can change.
+
+    It spans one argument, from its lowest address to its highest, or several that overlap where one is written.
+    """
+
+    name: str
+    dtype: DType
+    size: int
+    views: tuple[View, ...]
+    written: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel's IR, ready for many launches."""
+
+    op: KernelOp
+    digest: str
+    """Differs whenever the IR does, source lines included."""
+    dynamic: frozenset[str] = frozenset()
+    """Scalar parameters that stay run-time values. A program is specialised on the others."""
+
+    @property
+    def name(self) -> str:
+        return self.op.sym_name.data
+
+    @property
+    def location(self) -> Location | None:
+        return location_of(self.op)
+
+    @cached_property
+    def written(self) -> frozenset[str]:
+        targets = {op.buffer for op in self.op.walk() if isinstance(op, StoreOp | AtomicOp)}
+        return frozenset(name for name, value in self.op.arguments.items() if value in targets)
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    """The bytes between an argument's lowest and highest element. `first` is the address of its first element."""
+
+    parameter: str
+    tensor: Tensor
+    low: int
+    first: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    grid: tuple[int, int, int]
+    arguments: Mapping[str, Argument]
+    """By parameter name. An array shares its memory with the caller's tensor."""
+
+    @property
+    def scalars(self) -> dict[str, int | float]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, int | float)}
+
+    @property
+    def has_contents(self) -> bool:
+        return not any(isinstance(value, Tensor) for value in self.arguments.values())
+
+    @cached_property
+    def memories(self) -> tuple[Memory, ...]:
+        """The launch's memories, in the order of the parameters."""
+        spans = [self._span(name) for name in self.arguments if name not in self.scalars]
+        groups: list[list[_Span]] = []
+        for group in _overlapping(span for span in spans if isinstance(self.arguments[span.parameter], np.ndarray)):
+            shared = any(span.parameter in self.kernel.written for span in group)
+            groups += [sorted(group, key=spans.index)] if shared else [[span] for span in group]
+        groups += [[span] for span in spans if isinstance(self.arguments[span.parameter], Tensor)]
+        return tuple(self._memory(group) for group in sorted(groups, key=lambda group: spans.index(group[0])))
+
+    def contents(self, memory: Memory) -> Array:
+        """A memory as a flat array over the caller's own data: writing to it writes to their tensors."""
+        view = min(memory.views, key=_lowest)
+        array = self.arguments[view.parameter]
+        assert isinstance(array, np.ndarray)
+        ascending = np.flip(np.atleast_1d(array), [dim for dim, stride in enumerate(view.strides) if stride < 0])
+        return as_strided(ascending.view(memory.dtype.numpy), (memory.size,), (array.itemsize,))
+
+    def _span(self, parameter: str) -> _Span:
+        value = self.arguments[parameter]
+        assert isinstance(value, np.ndarray | Tensor)
+        width, first = value.dtype.itemsize, 0
+        if isinstance(value, np.ndarray):
+            if any(stride % width for stride in value.strides) or not value.dtype.isnative:
+                raise UnsupportedError(
+                    f"`{parameter}` is not an array of whole elements in this computer's byte order",
+                    self.kernel.location,
+                    hint="pass a contiguous copy in the native type",
+                )
+            if parameter in self.kernel.written and not value.flags.writeable:
+                raise InputError(
+                    f"the kernel writes to `{parameter}`, which is read-only", self.kernel.location, hint="pass a copy"
+                )
+            first = value.ctypes.data
+            value = Tensor(value.shape, value.dtype, [stride // width for stride in value.strides])
+        if 0 in value.shape:
+            return _Span(parameter, value, first, first, first)
+        reaches = [(size - 1) * stride * width for size, stride in zip(value.shape, value.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return _Span(parameter, value, first + low, first, first + high + width)
+
+    def _memory(self, spans: Sequence[_Span]) -> Memory:
+        names = [span.parameter for span in spans]
+        dtypes = {dtype_of(self.kernel.op.arguments[name]) for name in names}
+        low, width = min(span.low for span in spans), spans[0].tensor.dtype.itemsize
+        if len(dtypes) > 1 or any((span.low - low) % width for span in spans):
+            raise UnsupportedError(
+                f"{' and '.join(f'`{name}`' for name in names)} overlap in memory as different element types",
+                self.kernel.location,
+                hint="pass a copy of the one that is only read",
+            )
+        views = [View(s.parameter, (s.first - low) // width, s.tensor.shape, s.tensor.strides) for s in spans]
+        size = (max(span.high for span in spans) - low) // width
+        return Memory(names[0], dtypes.pop(), size, tuple(views), not self.kernel.written.isdisjoint(names))
+
+
+def _lowest(view: View) -> int:
+    return view.start + sum(min((size - 1) * stride, 0) for size, stride in zip(view.shape, view.strides, strict=True))
+
+
+def _overlapping(spans: Iterable[_Span]) -> list[list[_Span]]:
+    groups: list[list[_Span]] = []
+    end = 0
+    for span in sorted(spans, key=lambda span: span.low):
+        if span.low == span.high:
+            groups.insert(0, [span])
+            continue
+        if span.low >= end:
+            groups.append([])
+        groups[-1].append(span)
+        end = max(end, span.high)
+    return groups

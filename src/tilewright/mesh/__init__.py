@@ -1,0 +1,1 @@
+"""The mesh target: analyse, plan, lower, check, simulate and emit."""
