@@ -112,7 +112,7 @@ class ConstantOp(IRDLOperation):
     """A scalar, or a tile that holds one value throughout."""
 
     name = "tw.constant"
-    value = prop_def(IntegerAttr | FloatAttr)
+    value: IntegerAttr | FloatAttr = prop_def(IntegerAttr | FloatAttr)  # type: ignore[arg-type]
     result = result_def()
     traits = traits_def(Pure())
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -125,7 +125,8 @@ class Launch:
         view = min(memory.views, key=_lowest)
         array = self.arguments[view.parameter]
         assert isinstance(array, np.ndarray)
-        ascending = np.flip(np.atleast_1d(array), [dim for dim, stride in enumerate(view.strides) if stride < 0])
+        descending = tuple(dim for dim, stride in enumerate(view.strides) if stride < 0)
+        ascending = np.flip(np.atleast_1d(array), descending)
         return as_strided(ascending.view(memory.dtype.numpy), (memory.size,), (array.itemsize,))
 
     def _span(self, parameter: str) -> _Span:
@@ -164,6 +165,26 @@ class Launch:
         views = [View(s.parameter, (s.first - low) // width, s.tensor.shape, s.tensor.strides) for s in spans]
         size = (max(span.high for span in spans) - low) // width
         return Memory(names[0], dtypes.pop(), size, tuple(views), not self.kernel.written.isdisjoint(names))
+
+
+class Device(Protocol):
+    """Where a front end sends its launches."""
+
+    @property
+    def cores(self) -> int: ...
+
+    @property
+    def local_bytes(self) -> int:
+        """The memory of one core that a kernel may use."""
+
+    def run(self, launch: Launch) -> None:
+        """Let the launch take effect. If this raises, the arguments are as they were."""
+
+    def simulated_seconds(self, launch: Launch) -> float:
+        """The launch's time, without its effects."""
+
+    def estimated_seconds(self, launch: Launch) -> float:
+        """A quick estimate of that time, good enough to rank a tuner's configurations."""
 
 
 def _lowest(view: View) -> int:
