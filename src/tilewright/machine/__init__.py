@@ -1,0 +1,1 @@
+"""Machines as data: the schema of a machine file, and the presets."""

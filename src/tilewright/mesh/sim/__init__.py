@@ -1,0 +1,1 @@
+"""The simulator: runs a lowered program, for its time and for its values."""
