@@ -193,6 +193,21 @@ class Multicast(Statement):
 
 
 @dataclass(frozen=True)
+class Send(Statement):
+    """Copy the front slot of `source` into another core's `target`, from tile `tile` of that whole buffer on.
+
+    Those tiles must lie in the slot that the other core has reserved. It may push that slot once it has had a signal
+    that follows this processor's next write barrier.
+    """
+
+    source: Buffer
+    target: Buffer
+    tile: Expr
+    x: Expr
+    y: Expr
+
+
+@dataclass(frozen=True)
 class SetSemaphore(Statement):
     semaphore: int
     value: int
