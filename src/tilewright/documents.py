@@ -1,0 +1,203 @@
+"""Reading a user's versioned TOML or JSON file into a pydantic model, with a file, line and hint for every fault."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from tilewright.diagnostics import InputError, Location, suggest
+
+FORMAT = 1
+"""The version that every file states as `format`."""
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+
+Key = str | int
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Record(BaseModel):
+    """A table of a document: immutable, with no unknown keys and no infinities."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class FieldError(ValueError):
+    """What a model's validator raises to blame one of the model's keys."""
+
+    def __init__(self, path: Sequence[Key], message: str, hint: str) -> None:
+        super().__init__(message)
+        self.path, self.hint = tuple(path), hint
+
+
+@dataclass(frozen=True)
+class Document:
+    file: str
+    text: str
+    data: dict[str, Any]
+    """Everything but `format`."""
+
+    def locate(self, path: Sequence[Key]) -> Location:
+        """The line of the innermost key of the path that the file has."""
+        for depth in range(len(path), 0, -1):
+            key = path[depth - 1]
+            if isinstance(key, str) and (path == ("format",) or _holds(self.data, path[:depth])):
+                for offset in self._definitions(key, path[:depth]):
+                    return Location(self.file, self.text.count("\n", 0, offset) + 1)
+        return Location(self.file, 1)
+
+    def _definitions(self, key: str, path: Sequence[Key]) -> Iterator[int]:
+        """Neither parser keeps positions. A key is defined where changing its spelling takes the value away."""
+        for match in islice(re.finditer(rf"(?<![\w-]){re.escape(key)}(?=[\"']?\s*[=:.\]])", self.text), 200):
+            try:
+                renamed = _parse(self.file, f"{self.text[: match.end()]}-renamed{self.text[match.end() :]}")
+            except ValueError:
+                continue
+            if _holds(renamed, (*path[:-1], f"{key}-renamed")):
+                yield match.start()
+
+    def validate(self, model: type[Model], data: Mapping[str, Any] | None = None) -> Model:
+        """Build the model from this file's data, or from `data` that was derived from it."""
+        data = dict(self.data if data is None else data)
+        if "format" in model.model_fields:
+            data["format"] = FORMAT
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            # A misspelt key is also a missing one, and the misspelling is the more useful to hear of.
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            raise self._explain(fault, model) from None
+
+    def _explain(self, fault: ErrorDetails, model: type[BaseModel]) -> InputError:
+        path, cause = fault["loc"], fault.get("ctx", {}).get("error")
+        if isinstance(cause, FieldError):
+            return InputError(str(cause), self.locate(path + cause.path), hint=cause.hint)
+        name, location = _spell(path), self.locate(path)
+        if fault["type"] == "extra_forbidden":
+            return InputError(f"unknown key `{name}`", location, hint=suggest(str(path[-1]), _keys(model, path[:-1])))
+        if fault["type"] == "missing":
+            return InputError(f"`{name}` is missing", location, hint=f"give `{name}` a value")
+        advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        return InputError(f"`{name}` cannot be {fault['input']!r:.60}", location, hint=advice[0].lower() + advice[1:])
+
+
+def read_document(path: str | Path, model: type[Model]) -> Model:
+    """Read a file that is JSON if its name ends in `.json`, and otherwise TOML."""
+    return open_document(path).validate(model)
+
+
+def open_document(path: str | Path) -> Document:
+    """Parse a file and check its version, for a caller that works on the data before validating it."""
+    file = str(path)
+    text = _read(file)
+    try:
+        data = _parse(file, text)
+    except RecursionError:
+        raise _too_deep(file) from None
+    except ValueError as error:
+        raise _malformed(file, text, error) from None
+    if not isinstance(data, dict):
+        raise InputError("expected a table of keys", Location(file, 1), hint=f'start with {{"format": {FORMAT}, ...')
+    if _deeper_than(data, MAX_DEPTH):
+        raise _too_deep(file)
+    version = data.pop("format", None)
+    document = Document(file, text, data)
+    if version is None:
+        line = f'"format": {FORMAT}' if _is_json(file) else f"format = {FORMAT}"
+        raise InputError("the file does not state its `format`", Location(file, 1), hint=f"put `{line}` at the top")
+    if type(version) is not int or version != FORMAT:
+        hint = f"this version of Tilewright reads format {FORMAT}"
+        raise InputError(f"unknown format {version!r:.60}", document.locate(("format",)), hint=hint)
+    return document
+
+
+def _read(file: str) -> str:
+    try:
+        with open(file, "rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise InputError(f"cannot read the file: {reason.lower()}", Location(file), hint="check the path") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(
+            f"the file is over {MAX_BYTES >> 20} MiB", Location(file), hint="check that it is the right one"
+        )
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        notes = [f"the first bad byte is on line {content.count(10, 0, error.start) + 1}"]
+        raise InputError("the file is not UTF-8 text", Location(file), notes=notes, hint="save it as UTF-8") from None
+
+
+def _is_json(file: str) -> bool:
+    return file.lower().endswith(".json")
+
+
+def _parse(file: str, text: str) -> Any:
+    return json.loads(text) if _is_json(file) else tomllib.loads(text)
+
+
+def _malformed(file: str, text: str, error: ValueError) -> InputError:
+    language = "JSON" if _is_json(file) else "TOML"
+    place = re.search(r"line (\d+)", str(error))
+    line = int(place[1]) if place else len(text.splitlines())
+    reason = re.split(r" \(at |: line |;", str(error))[0]
+    hint = "look for a missing quote, comma or bracket, or a repeated key, on this line or the one before"
+    return InputError(f"malformed {language}: {reason[0].lower()}{reason[1:]}", Location(file, line), hint=hint)
+
+
+def _too_deep(file: str) -> InputError:
+    message = f"values are nested more than {MAX_DEPTH} deep"
+    return InputError(message, Location(file, 1), hint="check that it is the right file")
+
+
+def _deeper_than(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return not depth or any(_deeper_than(v, depth - 1) for v in (value.values() if isinstance(value, dict) else value))
+
+
+def _holds(data: Any, path: Sequence[Key]) -> bool:
+    try:
+        for key in path:
+            data = data[key]
+    except (LookupError, TypeError):
+        return False
+    return True
+
+
+def _spell(path: Sequence[Key]) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path if key != "[key]").lstrip(".")
+
+
+def _keys(model: type[BaseModel], path: Sequence[Key]) -> list[str]:
+    """The keys that the table at a path may have."""
+    schema = model.model_json_schema()
+
+    def choices(node: Any) -> Iterator[dict[str, Any]]:
+        if isinstance(node, dict):
+            yield node
+            if "$ref" in node:
+                yield from choices(schema["$defs"][node["$ref"].rpartition("/")[2]])
+            for option in (*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("allOf", ())):
+                yield from choices(option)
+
+    def children(node: dict[str, Any], key: Key) -> list[Any]:
+        if isinstance(key, int):
+            return [node.get("items"), *node.get("prefixItems", ())]
+        return [node.get("properties", {}).get(key, node.get("additionalProperties"))]
+
+    nodes = list(choices(schema))
+    for key in path:
+        # A step that leads nowhere is the name that pydantic gives to one member of a union.
+        nodes = [choice for node in nodes for child in children(node, key) for choice in choices(child)] or nodes
+    return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))

@@ -1,0 +1,65 @@
+"""Machine files: the presets, a user's own, and those that change a few values of a `base`."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tilewright.diagnostics import InputError, Location, suggest
+from tilewright.documents import FORMAT, Document, open_document
+from tilewright.machine.mesh import Mesh, overlay
+
+_PRESETS = Path(__file__).parent / "presets"
+
+
+def presets() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))
+
+
+def load_machine(name_or_path: str | Path) -> Mesh:
+    """A preset by its name, or a TOML or JSON file."""
+    return _load(name_or_path, Path(), (), None)
+
+
+def save_machine(machine: Mesh, path: str | Path) -> None:
+    """Write a TOML file that stands alone."""
+    import tomlkit
+
+    text = tomlkit.dumps({"format": FORMAT, **machine.model_dump(mode="json", exclude_none=True)})
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"cannot write the file: {error.strerror}", Location(str(path)), hint="check the path"
+        ) from None
+
+
+@cache
+def _preset(name: str) -> Mesh:
+    return _build(open_document(_PRESETS / f"{name}.toml"), ())
+
+
+def _load(name: str | Path, folder: Path, parents: tuple[Path, ...], mention: Location | None) -> Mesh:
+    if name in presets():
+        return _preset(str(name))
+    path = folder / name
+    if not path.suffix and len(Path(name).parts) <= 1 and not path.is_file():
+        notes = ["a machine is a preset's name or the path of a TOML file"]
+        raise InputError(f"unknown machine `{name}`", mention, notes=notes, hint=suggest(str(name), presets()))
+    if mention and not path.is_file():
+        raise InputError(f"there is no file `{path}`", mention, hint="a base's path starts from this file's folder")
+    document = open_document(path)
+    if path.resolve() in parents:
+        raise InputError(f"`{name}` is its own base", mention, hint="end the chain of bases at a preset")
+    return _build(document, (*parents, path.resolve()))
+
+
+def _build(document: Document, parents: tuple[Path, ...]) -> Mesh:
+    data: dict[str, Any] = dict(document.data)
+    if "base" in data:
+        base, mention = data.pop("base"), document.locate(("base",))
+        if not isinstance(base, str):
+            raise InputError("`base` must be a preset's name or a path", mention, hint='write base = "wormhole"')
+        data = overlay(_load(base, Path(document.file).parent, parents, mention).model_dump(), data)
+    return document.validate(Mesh, data)

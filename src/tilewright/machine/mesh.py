@@ -1,0 +1,237 @@
+"""A mesh of cores on a torus network, as data. docs/machines.md explains every field.
+
+Unless a field says otherwise, a cycle is one period of the nominal clock, and a position is `(x, y)` on the torus.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tilewright.diagnostics import InputError
+from tilewright.documents import FieldError, Record
+from tilewright.machine.formats import Fidelity
+
+Count = Annotated[int, Field(strict=True, gt=0, le=1 << 40)]
+Side = Annotated[int, Field(strict=True, gt=0, le=64)]
+Coordinate = Annotated[int, Field(strict=True, ge=0)]
+Cycles = Annotated[float, Field(strict=True, ge=0, le=1e9)]
+Rate = Annotated[float, Field(strict=True, ge=1e-3, le=1e9)]
+Share = Annotated[float, Field(strict=True, ge=1e-3, le=1)]
+Position = tuple[Coordinate, Coordinate]
+
+
+class Workers(Record):
+    """Core `(x, y)` is at position `(columns[x], rows[y])`."""
+
+    columns: tuple[Coordinate, ...]
+    rows: tuple[Coordinate, ...]
+
+
+class L1(Record):
+    usable_bytes: Count
+    """What is left for buffers and resident tensors."""
+    alignment: Count
+
+
+class Dram(Record):
+    banks: Annotated[tuple[tuple[Position, ...], ...], Field(min_length=1, max_length=64)]
+    """`banks[bank][network]` is the position at which that network reaches the bank."""
+    bank_bytes: Count
+    datasheet_gb_per_s: Rate
+    """Of all the banks together."""
+    sustained_gb_per_s: Rate
+    """Of all the banks together, when the network is not the limit."""
+    latency_cycles: Cycles
+    """What an access takes beyond one to a core's L1 at the same position."""
+    read_alignment: Count
+    write_alignment: Count
+
+
+class Network(Record):
+    """One-way links round the torus. A packet finishes one dimension before it starts on the other."""
+
+    order: Literal["xy", "yx"]
+    step: Literal[1, -1]
+
+
+class Noc(Record):
+    size: tuple[Side, Side]
+    networks: Annotated[tuple[Network, ...], Field(min_length=1, max_length=4)]
+    link_bytes_per_cycle: Rate
+    """Sustained. A core's port into each network, and its port out of it, have the same rate."""
+    packet_bytes: Count
+    hop_cycles: Cycles
+    read_cycles: Cycles
+    """A read's latency, less its hops and its bytes."""
+    write_cycles: Cycles
+    """The same for a write, up to its acknowledgement."""
+    issue_cycles: Cycles
+    """The processor's time to start one packet whose address it knows."""
+    multicast_bytes_per_cycle: Rate
+    multicast_cycles: Cycles
+    """The time to reserve a multicast's tree, beyond its hops."""
+
+
+class Limits(Record):
+    buffers: Count
+    semaphores: Count
+    runtime_arguments: Count
+    kernel_bytes: Count
+    """For the code of one data-movement processor."""
+
+
+class Matrix(Record):
+    fidelity: Fidelity
+    """The most accurate that the errata allow."""
+    phase_cycles: Rate
+    """For each fidelity phase of one tile product."""
+    element_cycles: Rate
+    """To copy, add or subtract a tile, and for each fidelity phase of an element-wise product."""
+    register_tiles: Count
+    """The 16-bit tiles that one section may hold: half of the destination registers."""
+    section_cycles: Cycles
+    """To take the registers and hand them to the packer."""
+    setup_cycles: Cycles
+    """To configure a unit for another kind of operation."""
+
+
+class Unpacker(Record):
+    bytes_per_cycle: Rate
+    """When one operand is read."""
+    dual_bytes_per_cycle: Rate
+    """In all, when two are."""
+    tile_cycles: Cycles
+    """The least that a tile takes, however few its bytes."""
+    call_cycles: Cycles
+    """To start one operation, or one step in depth of a matmul."""
+
+
+class Packer(Record):
+    bytes_per_cycle: Rate
+    accumulate_bytes_per_cycle: Rate
+    """When it adds to what L1 holds."""
+    tile_cycles: Cycles
+    """The least that a tile takes, however few its bytes."""
+
+
+class VectorUnit(Record):
+    call_cycles: Cycles
+    """To configure the unit for an operation."""
+    move_cycles: Cycles
+    """To copy, fill or spread a tile within the registers."""
+    reduce_cycles: Cycles
+    """To reduce or scan within a tile."""
+    float_cycles: dict[str, Cycles]
+    """For each tile, by primitive. A primitive that is absent cannot run on this unit."""
+    integer_cycles: dict[str, Cycles]
+
+
+class ScalarUnit(Record):
+    """The processors themselves, which have no floating-point hardware."""
+
+    page_cycles: Cycles
+    """To find a page's bank and address."""
+    sync_cycles: Cycles
+    """For a queue, semaphore or barrier operation that does not block."""
+    integer_cycles: Cycles
+    float_cycles: Cycles
+    """For an addition, product, comparison or conversion."""
+    function_cycles: Cycles
+    """For a quotient, a root or a transcendental function."""
+    access_cycles: Cycles
+    """To find an element in a tile, and load or store it."""
+    fill_bytes_per_cycle: Rate
+
+
+class Mesh(Record):
+    name: Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$")]
+    grid: tuple[Side, Side]
+    """The columns and rows of cores that a program may use."""
+    clock_ghz: Rate
+    sustained_clock: Share = 1.0
+    """The share of the nominal clock that the chip keeps up while its matrix units work."""
+    launch_cycles: Cycles
+    emitter: Literal["metalium"] | None = None
+    workers: Workers
+    l1: L1
+    dram: Dram
+    noc: Noc
+    limits: Limits
+    matrix: Matrix
+    unpack: Unpacker
+    pack: Packer
+    vector: VectorUnit
+    scalar: ScalarUnit
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        most = len(self.workers.columns), len(self.workers.rows)
+        if self.grid[0] > most[0] or self.grid[1] > most[1]:
+            message = f"a grid of {self.grid[0]}x{self.grid[1]} needs more than the {most[0]}x{most[1]} workers"
+            raise FieldError(["grid"], message, f"use at most {most[0]}x{most[1]} cores")
+        for key, size in zip(("columns", "rows"), self.noc.size, strict=True):
+            places = getattr(self.workers, key)
+            if max(places) >= size or list(places) != sorted(set(places)):
+                message = f"the workers' {key} must increase and stay below {size}"
+                raise FieldError(["workers", key], message, "list each position once, or enlarge `noc.size`")
+        for index, bank in enumerate(self.dram.banks):
+            if len(bank) != len(self.noc.networks):
+                message = f"bank {index} has {len(bank)} positions for {len(self.noc.networks)} networks"
+                raise FieldError(["dram", "banks"], message, "give each bank one [x, y] for each network")
+            if any(x >= self.noc.size[0] or y >= self.noc.size[1] for x, y in bank):
+                message = f"bank {index} lies outside the {self.noc.size[0]}x{self.noc.size[1]} network"
+                raise FieldError(["dram", "banks"], message, "move it, or enlarge `noc.size`")
+        if self.dram.sustained_gb_per_s > self.dram.datasheet_gb_per_s:
+            message = "DRAM's sustained rate is above its datasheet rate"
+            raise FieldError(["dram", "sustained_gb_per_s"], message, "change `datasheet_gb_per_s` along with it")
+        if self.matrix.register_tiles < 2:
+            raise FieldError(["matrix", "register_tiles"], "a 32-bit tile takes two 16-bit ones", "give at least 2")
+        return self
+
+    @property
+    def cores(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+    @property
+    def bank_bytes_per_cycle(self) -> float:
+        """What one DRAM bank sustains."""
+        return self.dram.sustained_gb_per_s / self.clock_ghz / len(self.dram.banks)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal descriptions, for use in cache keys."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def position(self, x: int, y: int) -> Position:
+        return self.workers.columns[x], self.workers.rows[y]
+
+    def changed(self, changes: dict[str, Any]) -> Mesh:
+        """This machine with other values, given as in a file: `{"noc": {"hop_cycles": 9}}`."""
+        return Mesh.model_validate(overlay(self.model_dump(), changes))
+
+    def with_cores(self, x: int, y: int) -> Mesh:
+        """This machine with another usable grid."""
+        columns, rows = len(self.workers.columns), len(self.workers.rows)
+        if not (0 < x <= columns and 0 < y <= rows):
+            raise InputError(f"{self.name} has no grid of {x}x{y} cores", hint=f"choose from 1x1 to {columns}x{rows}")
+        return self.changed({"grid": (x, y)})
+
+
+def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Merge tables key by key. `false` takes a key away, and any other value replaces it whole."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is False and key in base:
+            del merged[key]
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = overlay(base[key], value)
+        else:
+            merged[key] = value
+    return merged
