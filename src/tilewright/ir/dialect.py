@@ -27,6 +27,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     prop_def,
     region_def,
     result_def,
@@ -84,12 +85,15 @@ def shape_of(value: SSAValue) -> tuple[int, ...]:
     return value.type.get_shape() if isinstance(value.type, TensorType) else ()
 
 
-def location_of(op: Operation) -> Location | None:
-    """The source line of an operation, or of the nearest one around it that has a line."""
-    where = op.location
+def source_location(where: Attribute) -> Location | None:
     if isinstance(where, FileLineColLoc):
         return Location(where.filename.data, where.line.data, where.column.data)
-    return location_of(parent) if (parent := op.parent_op()) else None
+    return None
+
+
+def location_of(op: Operation) -> Location | None:
+    """The source line of an operation, or of the nearest one around it that has a line."""
+    return source_location(op.location) or (location_of(parent) if (parent := op.parent_op()) else None)
 
 
 @irdl_op_definition
@@ -101,6 +105,10 @@ class KernelOp(IRDLOperation):
     parameters = prop_def(ArrayAttr[StringAttr])
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove())
+
+    def __init__(self, name: str, parameters: Sequence[str], body: Region) -> None:
+        names = ArrayAttr(map(StringAttr, parameters))
+        super().__init__(properties={"sym_name": StringAttr(name), "parameters": names}, regions=[body])
 
     @property
     def arguments(self) -> dict[str, SSAValue]:
@@ -307,7 +315,10 @@ class StoreOp(IRDLOperation):
 
 @irdl_op_definition
 class AtomicOp(IRDLOperation):
-    """Combines `value` into `buffer[offsets]` by a primitive, or by "exchange", and returns what was there."""
+    """Combines `value` into `buffer[offsets]` by a primitive, or by "exchange", and returns what was there.
+
+    "compare_exchange" alone has `expected`, and stores only where memory holds those very bits.
+    """
 
     name = "tw.atomic"
     primitive = prop_def(StringAttr)
@@ -315,12 +326,21 @@ class AtomicOp(IRDLOperation):
     offsets = operand_def()
     mask = operand_def()
     value = operand_def()
+    expected = opt_operand_def()
     result = result_def()
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
 
-    def __init__(self, primitive: str, buffer: SSAValue, offsets: SSAValue, mask: SSAValue, value: SSAValue) -> None:
+    def __init__(
+        self,
+        primitive: str,
+        buffer: SSAValue,
+        offsets: SSAValue,
+        mask: SSAValue,
+        value: SSAValue,
+        expected: SSAValue | None = None,
+    ) -> None:
         super().__init__(
-            operands=[buffer, offsets, mask, value],
+            operands=[buffer, offsets, mask, value, expected],
             properties={"primitive": StringAttr(primitive)},
             result_types=[value.type],
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -68,6 +68,8 @@ class Kernel:
     """Differs whenever the IR does, source lines included."""
     dynamic: frozenset[str] = frozenset()
     """Scalar parameters that stay run-time values. A program is specialised on the others."""
+    stages: Callable[[], Sequence[tuple[str, str]]] = tuple
+    """Makes the IR again, and returns the name of each stage with the text after it."""
 
     @property
     def name(self) -> str:

@@ -66,6 +66,7 @@ _BY_ARITY: dict[int, dict[str, Callable[..., Any]]] = {
         "sin": np.sin,
         "cos": np.cos,
         "tanh": np.tanh,
+        "atan": np.arctan,
         "erf": _erf,
         "floor": np.floor,
         "ceil": np.ceil,
@@ -110,6 +111,7 @@ _BY_ARITY: dict[int, dict[str, Callable[..., Any]]] = {
 
 PRIMITIVES = {name: Primitive(arity, call) for arity, calls in _BY_ARITY.items() for name, call in calls.items()}
 CONVERSIONS = frozenset({"cast", "ucast", "cast_to_unsigned", "bitcast"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "ugt", "uge"})
 
 
 def evaluate(name: str, operands: Sequence[Array], result: DType) -> Array:

@@ -1,0 +1,169 @@
+"""Rules for TTIR's constants and element-wise operations."""
+
+from __future__ import annotations
+
+import ml_dtypes
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.frontends.triton import libdevice
+from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value, flatten, join, unflatten
+from tilewright.frontends.triton.rules import translates
+from tilewright.frontends.triton.ttir import Refusal, attribute, constant_number, name_of, type_of
+from tilewright.ir import dialect as tw
+from tilewright.ir.builder import Builder
+from tilewright.ir.dialect import dtype_of, shape_of
+from tilewright.ir.dtypes import DType
+
+_PRIMITIVES = {
+    **{f"arith.{name}{kind}": name for name in ("add", "sub", "mul") for kind in "if"},
+    **{f"arith.{name}i": name for name in ("and", "or", "xor", "shl")},
+    **{f"arith.{name}si": name for name in ("div", "rem", "min", "max", "shr")},
+    **{f"arith.{name}ui": f"u{name}" for name in ("div", "rem", "min", "max", "shr")},
+    **{f"arith.{name}f": name for name in ("div", "rem", "neg", "minimum", "maximum")},
+    **{f"math.{name}": name for name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf")},
+    "arith.minnumf": "min",
+    "arith.maxnumf": "max",
+    "math.absf": "abs",
+    "math.absi": "abs",
+    "math.floor": "floor",
+    "math.ceil": "ceil",
+    "tt.precise_sqrt": "sqrt",
+    "tt.precise_divf": "div",
+    "tt.mulhiui": "umulhi",
+}
+_ON_ONE_BIT = {"add": "xor", "sub": "xor", "mul": "and"}
+_CONVERSIONS = {
+    **dict.fromkeys(("arith.extsi", "arith.trunci", "arith.sitofp", "arith.fptosi"), "cast"),
+    **dict.fromkeys(("arith.extf", "arith.truncf"), "cast"),
+    **dict.fromkeys(("arith.extui", "arith.uitofp"), "ucast"),
+    "arith.fptoui": "cast_to_unsigned",
+}
+# As MLIR and Triton number them.
+_INTEGER_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "ugt", "uge")
+_ORDERED_PREDICATES = {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le"}
+_TOWARD_ZERO = 0
+
+
+@translates("arith.constant")
+def _constant(builder: Builder, op: Operation) -> Value:
+    result = type_of(op.results[0])
+    return builder.constant(constant_number(op), result.dtype, result.shape)
+
+
+@translates("ub.poison")
+def _undefined(builder: Builder, op: Operation) -> Value:
+    result = type_of(op.results[0])
+    if result.is_descriptor:
+        zeros = (builder.constant(0, DType.I64),) * len(result.shape)
+        return Descriptor(Pointer((), zeros[0]), zeros, zeros, pads_with_nan=False)
+    if result.is_pointer:
+        return Pointer((), builder.constant(0, DType.I64, result.shape))
+    return builder.constant(0, result.dtype, result.shape)
+
+
+@translates("tt.get_program_id", "tt.get_num_programs")
+def _grid_query(builder: Builder, op: Operation) -> Value:
+    query = tw.ProgramIdOp if name_of(op) == "tt.get_program_id" else tw.GridSizeOp
+    return builder.insert(query(attribute(op, "axis"))).result
+
+
+@translates("llvm.intr.assume", "gpu.barrier", "ttg.barrier", "ttg.local_barrier")
+def _nothing(builder: Builder, op: Operation, *operands: Value) -> None:
+    """A hint, or a barrier among one program's threads, whose operations are already in order here."""
+
+
+@translates(*_PRIMITIVES)
+def _primitive(builder: Builder, op: Operation, *operands: SSAValue) -> Value:
+    primitive = _PRIMITIVES[name_of(op)]
+    if dtype_of(operands[0]) is DType.BOOL:
+        primitive = _ON_ONE_BIT.get(primitive, primitive)
+    return builder.apply(primitive, *operands)
+
+
+@translates(*_CONVERSIONS)
+def _convert(builder: Builder, op: Operation, value: SSAValue) -> Value:
+    primitive, dtype = _CONVERSIONS[name_of(op)], type_of(op.results[0]).dtype
+    if dtype is DType.BOOL and not dtype_of(value).is_float:
+        return builder.apply("ne", builder.apply("and", value, 1), 0)
+    result = builder.cast(value, dtype, primitive)
+    # Read as signed, a set bit is -1.
+    return builder.apply("neg", result) if dtype_of(value) is DType.BOOL and primitive == "cast" else result
+
+
+@translates("tt.fp_to_fp")
+def _convert_float(builder: Builder, op: Operation, value: SSAValue) -> Value:
+    source, dtype = dtype_of(value), type_of(op.results[0]).dtype
+    if dtype.numpy.itemsize == 1 < source.numpy.itemsize:
+        # GPUs saturate here: PTX has only `cvt.satfinite` for 8-bit floats.
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        value = builder.apply("maximum", builder.apply("minimum", value, largest), -largest)
+    nearest = builder.cast(value, dtype)
+    if attribute(op, "rounding") != _TOWARD_ZERO:
+        return nearest
+    grew = builder.apply("gt", builder.apply("abs", builder.cast(nearest, source)), builder.apply("abs", value))
+    bits = builder.cast(nearest, DType(f"i{8 * dtype.numpy.itemsize}"), "bitcast")
+    return builder.apply("select", grew, builder.cast(builder.apply("sub", bits, 1), dtype, "bitcast"), nearest)
+
+
+@translates("tt.bitcast", "arith.bitcast")
+def _bitcast(builder: Builder, op: Operation, value: SSAValue | Pointer) -> Value:
+    dtype = type_of(op.results[0]).dtype
+    if not isinstance(value, Pointer):
+        return builder.cast(value, dtype, "bitcast")
+    if (source := type_of(op.operands[0]).dtype).numpy.itemsize != dtype.numpy.itemsize:
+        raise Refusal(
+            f"casting a pointer to {source} into a pointer to {dtype}, which has another width",
+            "pass the tensor viewed as that type, with `tensor.view(dtype)`",
+        )
+    return value
+
+
+@translates("arith.cmpi")
+def _compare_integers(builder: Builder, op: Operation, a: SSAValue, b: SSAValue) -> Value:
+    return builder.apply(_INTEGER_PREDICATES[attribute(op, "predicate")], a, b)
+
+
+@translates("arith.cmpf")
+def _compare_floats(builder: Builder, op: Operation, a: SSAValue, b: SSAValue) -> Value:
+    # MLIR numbers the predicates so that n and 15 - n are each other's negation.
+    number = attribute(op, "predicate")
+    if number == 13:
+        return builder.apply("ne", a, b)
+    match ordered := min(number, 15 - number):
+        case 0:
+            result = builder.constant(0, DType.BOOL, shape_of(a))
+        case 6:
+            result = builder.apply("or", builder.apply("lt", a, b), builder.apply("gt", a, b))
+        case 7:
+            result = builder.apply("and", builder.apply("eq", a, a), builder.apply("eq", b, b))
+        case _:
+            result = builder.apply(_ORDERED_PREDICATES[ordered], a, b)
+    return result if number == ordered else builder.apply("xor", result, 1)
+
+
+@translates("arith.select")
+def _select(builder: Builder, op: Operation, condition: SSAValue, a: Value, b: Value) -> Value:
+    forms, parts = [join(a, b)], []
+    for x, y in zip(flatten(builder, [a], forms), flatten(builder, [b], forms), strict=True):
+        where = condition if shape_of(condition) else builder.splat(condition, shape_of(x))
+        parts.append(x if x is y else builder.apply("select", where, x, y))
+    return unflatten(parts, forms)[0]
+
+
+@translates("tt.clampf")
+def _clamp(builder: Builder, op: Operation, value: SSAValue, low: SSAValue, high: SSAValue) -> Value:
+    least, most = ("minimum", "maximum") if attribute(op, "propagateNan") else ("min", "max")
+    return builder.apply(least, builder.apply(most, value, low), high)
+
+
+@translates("math.fma")
+def _multiply_add(builder: Builder, op: Operation, a: SSAValue, b: SSAValue, c: SSAValue) -> Value:
+    dtype = dtype_of(a)
+    a, b, c = (builder.cast(value, DType.F64 if dtype is DType.F64 else DType.F32) for value in (a, b, c))
+    return builder.cast(builder.apply("add", builder.apply("mul", a, b), c), dtype)
+
+
+@translates("tt.extern_elementwise")
+def _library_call(builder: Builder, op: Operation, *operands: SSAValue) -> Value:
+    result = libdevice.call(builder, attribute(op, "symbol"), operands)
+    return builder.cast(result, type_of(op.results[0]).dtype)

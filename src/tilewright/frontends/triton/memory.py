@@ -1,0 +1,142 @@
+"""Rules for TTIR's pointer arithmetic, descriptors and memory accesses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value
+from tilewright.frontends.triton.rules import translates
+from tilewright.frontends.triton.ttir import Refusal, attribute, name_of, type_of
+from tilewright.ir import dialect as tw
+from tilewright.ir.builder import Builder
+from tilewright.ir.dialect import dtype_of, shape_of
+from tilewright.ir.dtypes import DType
+
+# Triton's enumerations RMWOp, DescriptorReduceKind and PaddingOption, which all count from 1.
+_ATOMICS = dict(enumerate(("and", "or", "xor", "add", "add", "max", "min", "umax", "umin", "exchange"), start=1))
+_DESCRIPTOR_ATOMICS = {1: "add", 2: "min", 3: "max", 6: "and", 7: "or", 8: "xor"}
+_PAD_WITH_NAN = 2
+# Triton spells a float's atomic maximum as two integer atomics on its bits, one for each sign. So too the minimum.
+_ON_FLOAT_BITS = {"max": "max", "umin": "max", "min": "min", "umax": "min"}
+
+
+def _targets(builder: Builder, pointer: Pointer, mask: SSAValue | None) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """Each buffer that a pointer may lie in, with the mask of the elements that do."""
+    mask = mask or builder.constant(1, DType.BOOL, shape_of(pointer.offsets))
+    for buffer in pointer.buffers:
+        if pointer.which is None:
+            yield buffer, mask
+        else:
+            yield buffer, builder.apply("and", mask, builder.apply("eq", pointer.which, buffer.index))
+
+
+def _reinterpret(builder: Builder, value: SSAValue, dtype: DType) -> SSAValue:
+    """A pointer may be cast to another type of its width, and Triton reaches booleans as bytes."""
+    return builder.cast(value, dtype, "ucast" if DType.BOOL in (dtype, dtype_of(value)) else "bitcast")
+
+
+@translates("tt.addptr")
+def _advance(builder: Builder, op: Operation, pointer: Pointer, distance: SSAValue) -> Value:
+    return replace(pointer, offsets=builder.apply("add", pointer.offsets, builder.cast(distance, DType.I64)))
+
+
+@translates("tt.load")
+def _load(
+    builder: Builder, op: Operation, pointer: Pointer, mask: SSAValue | None = None, other: SSAValue | None = None
+) -> Value:
+    result = type_of(op.results[0])
+    if result.is_pointer:
+        raise Refusal("loading a pointer from memory", "pass each tensor as an argument, or in a tuple")
+    value = other or builder.constant(0, result.dtype, result.shape)
+    for buffer, where in _targets(builder, pointer, mask):
+        load = tw.LoadOp(buffer, pointer.offsets, where, _reinterpret(builder, value, dtype_of(buffer)))
+        value = _reinterpret(builder, builder.insert(load).result, result.dtype)
+    return value
+
+
+@translates("tt.store")
+def _store(builder: Builder, op: Operation, pointer: Pointer, value: Value, mask: SSAValue | None = None) -> None:
+    if not isinstance(value, SSAValue):
+        raise Refusal("storing a pointer to memory", "store its offset from the start of the tensor")
+    for buffer, where in _targets(builder, pointer, mask):
+        builder.insert(tw.StoreOp(buffer, pointer.offsets, where, _reinterpret(builder, value, dtype_of(buffer))))
+
+
+def _update(builder: Builder, primitive: str, pointer: Pointer, mask: SSAValue | None, *values: SSAValue) -> Value:
+    result, dtype = None, dtype_of(values[0])
+    for buffer, where in _targets(builder, pointer, mask):
+        stored, name = dtype_of(buffer), primitive
+        if stored != dtype and primitive not in ("exchange", "compare_exchange"):
+            if not stored.is_float or primitive not in _ON_FLOAT_BITS:
+                raise Refusal(f"an atomic {primitive} of {dtype} on a tensor of {stored}", f"pass a tensor of {dtype}")
+            name = _ON_FLOAT_BITS[primitive]
+        operands = [_reinterpret(builder, value, stored) for value in values]
+        atomic = builder.insert(tw.AtomicOp(name, buffer, pointer.offsets, where, *operands))
+        old = _reinterpret(builder, atomic.result, dtype)
+        result = old if result is None else builder.apply("select", where, old, result)
+    return result or values[0]
+
+
+@translates("tt.atomic_rmw")
+def _atomic(builder: Builder, op: Operation, pointer: Pointer, value: SSAValue, mask: SSAValue | None = None) -> Value:
+    return _update(builder, _ATOMICS[attribute(op, "atomic_rmw_op")], pointer, mask, value)
+
+
+@translates("tt.atomic_cas")
+def _compare_exchange(builder: Builder, op: Operation, pointer: Pointer, expected: SSAValue, value: SSAValue) -> Value:
+    return _update(builder, "compare_exchange", pointer, None, value, expected)
+
+
+def describe(builder: Builder, base: Pointer, extents: Sequence[SSAValue], *, pads_with_nan: bool) -> Descriptor:
+    """A descriptor from its shape followed by its strides."""
+    wide, rank = tuple(builder.cast(extent, DType.I64) for extent in extents), len(extents) // 2
+    return Descriptor(base, wide[:rank], wide[rank:], pads_with_nan)
+
+
+@translates("tt.make_tensor_descriptor")
+def _make_descriptor(builder: Builder, op: Operation, base: Pointer, *extents: SSAValue) -> Value:
+    return describe(builder, base, extents, pads_with_nan=attribute(op, "padding") == _PAD_WITH_NAN)
+
+
+def _block(
+    builder: Builder, descriptor: Descriptor, corner: Sequence[SSAValue], shape: Sequence[int]
+) -> tuple[Pointer, SSAValue]:
+    """The pointers to a block, and which lie inside the tensor. A gather gives a vector of rows as its corner."""
+    pointer = descriptor.base.map(lambda part: builder.splat(part, shape))
+    offsets, mask = pointer.offsets, builder.constant(1, DType.BOOL, shape)
+    for dim, (first, size, stride) in enumerate(zip(corner, descriptor.shape, descriptor.strides, strict=True)):
+        line, index = [shape[dim]], builder.cast(first, DType.I64)
+        if not shape_of(first):
+            index = builder.apply("add", builder.splat(index, line), builder.cast(builder.iota(line), DType.I64))
+        below = builder.apply("lt", index, builder.splat(size, line))
+        inside = builder.apply("and", builder.apply("ge", index, 0), below)
+        distance = builder.apply("mul", index, builder.splat(stride, line))
+        offsets = builder.apply("add", offsets, builder.rearrange(distance, [dim], shape))
+        mask = builder.apply("and", mask, builder.rearrange(inside, [dim], shape))
+    return replace(pointer, offsets=offsets), mask
+
+
+@translates("tt.descriptor_load", "tt.descriptor_gather")
+def _load_block(builder: Builder, op: Operation, descriptor: Descriptor, *corner: SSAValue) -> Value:
+    result = type_of(op.results[0])
+    padding = builder.constant(math.nan if descriptor.pads_with_nan else 0, result.dtype, result.shape)
+    return _load(builder, op, *_block(builder, descriptor, corner, result.shape), padding)
+
+
+@translates("tt.descriptor_store", "tt.descriptor_scatter")
+def _store_block(builder: Builder, op: Operation, descriptor: Descriptor, *operands: SSAValue) -> None:
+    value, *corner = (operands[-1], *operands[:-1]) if name_of(op) == "tt.descriptor_scatter" else operands
+    pointer, mask = _block(builder, descriptor, corner, shape_of(value))
+    _store(builder, op, pointer, value, mask)
+
+
+@translates("tt.descriptor_reduce")
+def _update_block(builder: Builder, op: Operation, descriptor: Descriptor, value: SSAValue, *corner: SSAValue) -> None:
+    primitive = _DESCRIPTOR_ATOMICS[attribute(op, "kind")]
+    if primitive in ("min", "max") and "ui" in str(op.operands[0].type):
+        primitive = f"u{primitive}"
+    _update(builder, primitive, *_block(builder, descriptor, corner, shape_of(value)), value)

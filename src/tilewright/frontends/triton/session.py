@@ -1,0 +1,93 @@
+"""Sends Triton's launches to a device, for the length of a block."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import triton
+import triton.compiler.compiler
+import triton.testing
+from triton.compiler.errors import CompilationError
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction, KernelInterface
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tilewright.diagnostics import InputError
+from tilewright.frontends.patching import Patches
+from tilewright.frontends.triton import timing
+from tilewright.frontends.triton.arguments import adapt
+from tilewright.frontends.triton.driver import TilewrightDriver
+from tilewright.frontends.triton.errors import diagnose
+from tilewright.ir.launch import Device, Launch
+
+_RUN = JITFunction.run
+_CHECK_DESCRIPTOR = TensorDescriptor.__post_init__
+_DESCRIBE = TensorDescriptor.from_tensor
+
+
+@contextmanager
+def launching_on(device: Device) -> Iterator[None]:
+    """Inside the block, `kernel[grid](...)` runs on `device`, and a script that asks for CUDA gets the CPU's memory."""
+    with _driving(device), Patches() as patches:
+        _patch_benchmarks(patches)
+        yield
+
+
+def capture(kernel: Any, grid: Any, /, *args: Any, device: Device | None = None, **kwargs: Any) -> Launch:
+    """The launch that `kernel[grid](*args, **kwargs)` would make. `device` answers `@triton.autotune`."""
+    if not isinstance(kernel, KernelInterface):
+        raise InputError(f"{kernel!r} is not a Triton kernel", hint="pass a function decorated with `@triton.jit`")
+    with _driving(device) as driver, driver.diverting() as launches:
+        kernel[grid](*args, **kwargs)
+    return launches[-1]
+
+
+@contextmanager
+def _driving(device: Device | None) -> Iterator[TilewrightDriver]:
+    if triton.knobs.runtime.interpret:
+        raise InputError("TRITON_INTERPRET is set, so Triton would run every kernel itself", hint="unset it")
+    driver = TilewrightDriver(device)
+    with Patches() as patches:
+        # Reading `driver.active` would look for a GPU, and fail without one.
+        patches.set(triton.runtime.driver, "_active", driver)
+        patches.set(JITFunction, "run", _run)
+        patches.set(Autotuner, "run", timing.run_tuned)
+        patches.set(TensorDescriptor, "__post_init__", _check_descriptor)
+        patches.set(TensorDescriptor, "from_tensor", staticmethod(_describe))
+        patches.set(triton.compiler.compiler, "get_cache_key", _cache_key)
+        patches.set(triton.compiler.compiler, "filter_traceback", lambda error: None)  # `diagnose` reads the frames.
+        yield driver
+
+
+def _patch_benchmarks(patches: Patches) -> None:
+    """Replace them in `triton.testing`, and in each module that has already imported them from there."""
+    for name in ("do_bench", "do_bench_cudagraph"):
+        original = getattr(triton.testing, name)
+        for module in list(sys.modules.values()):
+            if getattr(module, "__dict__", {}).get(name) is original:
+                patches.set(module, name, getattr(timing, name))
+
+
+def _run(kernel: Any, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
+    try:
+        return _RUN(kernel, *map(adapt, args), grid=grid, **{name: adapt(value) for name, value in kwargs.items()})
+    except CompilationError as error:
+        raise diagnose(error, kernel) from None
+
+
+def _check_descriptor(descriptor: Any) -> None:
+    descriptor.base = adapt(descriptor.base)
+    _CHECK_DESCRIPTOR(descriptor)
+
+
+def _describe(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    return _DESCRIBE(adapt(tensor), *args, **kwargs)
+
+
+def _cache_key(source: Any, backend: Any, options: Any, env_vars: dict[str, str]) -> str:
+    """Triton's key omits the kernel's file, which diagnostics name, and takes a second to hash Triton's binary."""
+    file = source.fn.fn.__code__.co_filename if hasattr(source, "fn") else ""
+    return repr((triton.__version__, triton.__file__, file, source.hash(), backend.hash(), options, env_vars))

@@ -1,0 +1,98 @@
+"""Triton's benchmarks and its autotuner, answered from the device's clock in place of a stopwatch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import triton
+
+from tilewright.diagnostics import InputError, TilewrightError
+from tilewright.frontends.triton.errors import definition_of
+from tilewright.ir.launch import Tensor
+
+
+def do_bench(
+    fn: Callable[[], Any],
+    warmup: int = 25,
+    rep: int = 100,
+    grad_to_none: Any = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """The simulated milliseconds of a function's launches, which take no effect. With no launch, it is NaN."""
+    driver = triton.runtime.driver.active
+    with driver.diverting() as launches:
+        fn()
+    seconds = [driver.device.simulated_seconds(launch) for launch in launches if all(launch.grid)]
+    milliseconds = 1e3 * sum(seconds) if seconds else math.nan
+    if quantiles is not None:
+        return [milliseconds] * len(quantiles) if len(quantiles) > 1 else milliseconds
+    return [milliseconds] if return_mode == "all" else milliseconds
+
+
+def do_bench_cudagraph(fn: Callable[[], Any], rep: int = 20, *args: Any, **kwargs: Any) -> Any:
+    return do_bench(fn, 0, rep, *args, **kwargs)
+
+
+def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for `Autotuner.run`. The choices stay with the driver, so none leaks to another device."""
+    tuned = triton.runtime.driver.active.tuned
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    named = tuner.nargs | kwargs
+    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    key = (tuner, *(_hashable(named.get(name)) for name in tuner.keys), *dtypes)
+
+    def run(config: Any) -> Any:
+        if config.pre_hook is not None:
+            config.pre_hook(named | config.all_kwargs())
+        return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+
+    if key not in tuned:
+        configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        if repeated := sorted({name for config in configs for name in config.kwargs if name in named}):
+            message = f"`{repeated[0]}` is given at the launch, and by `@triton.autotune` too"
+            raise InputError(message, definition_of(tuner), hint="leave it out of the launch")
+        tuned[key] = _fastest(tuner, configs, run) if len(configs) > 1 else configs[0]
+        if len(configs) > 1:
+            _reset(tuner, named | tuned[key].all_kwargs())
+    tuner.best_config = tuned[key]
+    return run(tuned[key])
+
+
+def _hashable(value: Any) -> Any:
+    return value.shape if isinstance(value, np.ndarray | Tensor) else value
+
+
+def _fastest(tuner: Any, configs: Sequence[Any], run: Callable[[Any], Any]) -> Any:
+    driver = triton.runtime.driver.active
+    if driver.device is None:
+        message = "choosing among the configurations of `@triton.autotune` needs a device"
+        raise InputError(message, definition_of(tuner), hint="name a machine")
+    seconds, errors = {}, []
+    for place, config in enumerate(configs):
+        try:
+            with driver.diverting() as launches:
+                run(config)
+            seconds[place] = sum(driver.device.estimated_seconds(each) for each in launches if all(each.grid))
+        except TilewrightError as error:
+            errors.append(error)
+    if not seconds:
+        raise errors[0]
+    return configs[min(seconds, key=seconds.__getitem__)]
+
+
+def _reset(tuner: Any, named: dict[str, Any]) -> None:
+    """Triton clears the `reset_to_zero` tensors once tuning is over, and some kernels count on it."""
+    if triton.runtime.driver.active.diverted is not None:
+        return
+    if tuner.user_defined_pre_hook:
+        tuner.pre_hook(named, reset_only=True)
+        return
+    for value in (named.get(name) for name in tuner.reset_to_zero):
+        if isinstance(value, np.ndarray):
+            value.fill(0)
+        elif hasattr(value, "zero_"):
+            value.zero_()

@@ -1,0 +1,206 @@
+"""Translates TTIR to the `tw` dialect. This module follows the control flow, and leaves the rest to `rules`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import UnknownLoc
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tilewright.frontends.triton import arithmetic, memory, tiles  # noqa: F401 (they fill the table of rules)
+from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
+from tilewright.frontends.triton.rules import RULES
+from tilewright.frontends.triton.ttir import Refusal, attribute, name_of, parse_functions, type_of, user_line
+from tilewright.ir import dialect as tw
+from tilewright.ir.builder import Builder
+
+_NO_ADDRESSES = "tensors have no addresses here: pass each as an argument, or in a tuple, and compute with offsets"
+_REFUSALS = {
+    "tt.int_to_ptr": ("making a pointer from an integer", _NO_ADDRESSES),
+    "tt.ptr_to_int": ("reading a pointer as an integer", _NO_ADDRESSES),
+    "tt.elementwise_inline_asm": ("inline assembly", "write it with the operations of `triton.language`"),
+    "tt.dot_scaled": ("`tl.dot_scaled`", "apply the scales to the operands, then use `tl.dot`"),
+    "tt.map_elementwise": ("`tl.map_elementwise`", "apply the function to whole tiles, with `tl.where` for branches"),
+}
+
+
+def translate(text: str, parameters: Sequence[str], pad_with_nan: Collection[str]) -> tw.KernelOp:
+    """The kernel of a TTIR module. `pad_with_nan` names descriptors among its flattened parameters."""
+    functions = parse_functions(text)
+    name, function = next(iter(functions.items()))
+    kernel = tw.KernelOp(name, parameters, Region(body := Block()))
+    kernel.location = user_line(function.location) or UnknownLoc()
+    builder = Builder(body, kernel.location)
+    try:
+        arguments = _declare(builder, function, parameters, pad_with_nan)
+        _Function(builder, functions).run(function.regions[0], arguments)
+    except Refusal as refusal:
+        raise refusal.at(kernel.location) from None
+    builder.location = kernel.location
+    builder.insert(tw.YieldOp())
+    return kernel
+
+
+def _declare(builder: Builder, function: Operation, names: Sequence[str], pad_with_nan: Collection[str]) -> list[Value]:
+    """Give the kernel its parameters. Triton passes a descriptor's shape and strides right after it."""
+    types = [type_of(argument) for argument in function.regions[0].blocks[0].args]
+    for place, kind in enumerate(types):
+        element = tw.value_type(kind.dtype)
+        builder.block.insert_arg(tw.BufferType(element) if kind.is_pointer or kind.is_descriptor else element, place)
+    values: list[Value] = []
+    for name, kind, argument in zip(names, types, builder.block.args, strict=True):
+        if kind.is_descriptor:
+            extents = builder.block.args[argument.index + 1 :][: 2 * len(kind.shape)]
+            base = start_of(builder, argument)
+            values.append(memory.describe(builder, base, extents, pads_with_nan=name in pad_with_nan))
+        else:
+            values.append(start_of(builder, argument) if kind.is_pointer else argument)
+    return values
+
+
+@dataclass
+class _Function:
+    """One call of a TTIR function, inlined where the builder stands."""
+
+    builder: Builder
+    functions: Mapping[str, Operation]
+    values: dict[SSAValue, Value] = field(default_factory=dict)
+    postdominators: dict[Block, list[Block]] = field(default_factory=dict)
+
+    def run(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+        """Translate a region. Returns what it returns or yields."""
+        return self._follow(region.blocks[0], arguments, None)
+
+    def _follow(self, block: Block, arguments: Sequence[Value], stop: Block | None) -> list[Value]:
+        """Translate from `block` up to `stop`, or to a return, and give the values passed to it.
+
+        Triton branches only to return early, so the blocks form no cycle.
+        """
+        while block is not stop:
+            self.values.update(zip(block.args, arguments, strict=True))
+            *ops, end = block.ops
+            for op in ops:
+                self._translate(op)
+            arguments = [self.values[operand] for operand in end.operands]
+            if len(end.successors) == 2:
+                meeting = next(iter(self._postdominators(block)[1:]), None)
+                arguments = self._branch(end, arguments, meeting)
+                if meeting is None:
+                    break
+                block = meeting
+            elif end.successors:
+                block = end.successors[0]
+            else:
+                break
+        return list(arguments)
+
+    def _postdominators(self, block: Block) -> list[Block]:
+        """The blocks on every path from this one to a return, nearest first."""
+        if block not in self.postdominators:
+            assert block.last_op is not None
+            paths = [self._postdominators(successor) for successor in block.last_op.successors] or [[]]
+            self.postdominators[block] = [block, *(later for later in paths[0] if later in paths[-1])]
+        return self.postdominators[block]
+
+    def _translate(self, op: Operation) -> None:
+        around = self.builder.location
+        self.builder.location = user_line(op.location) or around
+        try:
+            results = self._dispatch(op, [self.values[operand] for operand in op.operands])
+        except Refusal as refusal:
+            raise refusal.at(self.builder.location) from None
+        self.builder.location = around
+        self.values.update(zip(op.results, results, strict=True))
+
+    def _dispatch(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
+        match name := name_of(op):
+            case "scf.for":
+                return self._for(op, _plain(operands[:3]), operands[3:])
+            case "scf.while":
+                return self._while(op, operands)
+            case "scf.if":
+                return self._choose(operands[0], lambda side: self.run(r, []) if (r := op.regions[side]).blocks else [])
+            case "tt.reduce" | "tt.scan":
+                return self._combine(op, _plain(operands))
+            case "tt.call":
+                callee = self.functions[attribute(op, "callee")]
+                return _Function(self.builder, self.functions).run(callee.regions[0], operands)
+            case _ if name in RULES:
+                results = RULES[name](self.builder, op, *operands)
+                return results if isinstance(results, Sequence) else [] if results is None else [results]
+        raise Refusal(*_REFUSALS.get(name, (f"the operation `{name}`", "docs/ir.md lists what kernels may use")))
+
+    def _branch(self, op: Operation, operands: Sequence[Value], meeting: Block | None) -> list[Value]:
+        split = 1 + len(op.successors[0].args)
+        passed = operands[1:split], operands[split:]
+        self.builder.location = user_line(op.location) or self.builder.location
+        return self._choose(operands[0], lambda side: self._follow(op.successors[side], passed[side], meeting))
+
+    def _choose(self, condition: Value, translate_side: Callable[[int], list[Value]]) -> list[Value]:
+        assert isinstance(condition, SSAValue)
+        blocks, sides = (Block(), Block()), []
+        for side, block in enumerate(blocks):
+            with self.builder.inside(block):
+                sides.append(translate_side(side))
+        forms = [join(*pair) for pair in zip(*sides, strict=True)]
+        then, otherwise = (self._finish(block, values, forms) for block, values in zip(blocks, sides, strict=True))
+        types = [value.type for value in tw.yielded(then)]
+        return unflatten(self.builder.insert(tw.IfOp(condition, types, then, otherwise)).outputs, forms)
+
+    def _finish(self, block: Block, values: Sequence[Value], forms: Sequence[Value]) -> Region:
+        with self.builder.inside(block):
+            self.builder.insert(tw.YieldOp(flatten(self.builder, values, forms)))
+        return Region(block)
+
+    def _loop_body(
+        self, counter: Sequence[SSAValue], initial: Sequence[Value], step: Callable[[list[Value]], list[Value]]
+    ) -> tuple[list[SSAValue], Region, list[Value]]:
+        """A loop's flat initial values, its body and the forms it carries.
+
+        The body is translated again if a carried pointer turns out to move to another buffer.
+        """
+        forms = list(initial)
+        while True:
+            flat = flatten(self.builder, initial, forms)
+            block = Block(arg_types=[value.type for value in (*counter, *flat)])
+            with self.builder.inside(block):
+                following = step([*block.args[: len(counter)], *unflatten(block.args[len(counter) :], forms)])
+            joined = [join(*pair) for pair in zip(forms, following, strict=True)]
+            if list(map(buffers_of, joined)) == list(map(buffers_of, forms)):
+                return flat, self._finish(block, following, forms), forms
+            block.drop_all_references()
+            forms = joined
+
+    def _for(self, op: Operation, bounds: Sequence[SSAValue], initial: Sequence[Value]) -> list[Value]:
+        start, stop, step = bounds
+        flat, body, forms = self._loop_body([start], initial, lambda arguments: self.run(op.regions[0], arguments))
+        return unflatten(self.builder.insert(tw.ForOp(start, stop, step, flat, body)).outputs, forms)
+
+    def _while(self, op: Operation, initial: Sequence[Value]) -> list[Value]:
+        """MLIR's first region both tests and computes what the body takes, so it runs ahead of each trip.
+
+        The loop carries the verdict with those values, and its own condition only reads the verdict.
+        """
+        test, rest = op.regions
+        first = self.run(test, initial)
+        flat, body, forms = self._loop_body([], first, lambda carried: self.run(test, self.run(rest, carried[1:])))
+        block = Block(arg_types=[value.type for value in flat])
+        condition = self._finish(block, block.args[:1], block.args[:1])
+        return unflatten(self.builder.insert(tw.WhileOp(flat, condition, body)).outputs, forms)[1:]
+
+    def _combine(self, op: Operation, inputs: Sequence[SSAValue]) -> Sequence[Value]:
+        block = Block(arg_types=[tw.value_type(tw.dtype_of(value)) for value in inputs] * 2)
+        with self.builder.inside(block):
+            results = self.run(op.regions[0], block.args)
+        combiner, axis = self._finish(block, results, results), attribute(op, "axis")
+        if name_of(op) == "tt.reduce":
+            return self.builder.insert(tw.ReduceOp(inputs, axis, combiner)).outputs
+        return self.builder.insert(tw.ScanOp(inputs, axis, combiner, reverse=bool(attribute(op, "reverse")))).outputs
+
+
+def _plain(values: Sequence[Value]) -> list[SSAValue]:
+    plain = [value for value in values if isinstance(value, SSAValue)]
+    if len(plain) < len(values):
+        raise Refusal("reducing or scanning pointers", "combine their offsets instead")
+    return plain
