@@ -1,0 +1,90 @@
+"""The contents of a tensor on the chip, and their way there and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.ir.dtypes import Array
+from tilewright.machine.formats import TILE
+from tilewright.mesh.sim.precision import decode, encode
+from tilewright.mesh.tensors import DeviceTensor
+
+
+class Pages:
+    """A tensor's tiles, and which of their elements the program has written."""
+
+    def __init__(self, tensor: DeviceTensor, contents: Array) -> None:
+        self.tensor, self._contents = tensor, contents
+        self._padded_shape = (*tensor.shape[:-2], *(count * TILE for count in tensor.page_shape[-2:]))
+        self._unpadded = tuple(slice(size) for size in tensor.shape)
+        last = tensor.start + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.strides, strict=True))
+        self._overhang = max(last + 1 - len(contents), 0) if tensor.pages else 0
+        self.written = np.zeros((tensor.pages, TILE, TILE), np.bool_)
+
+    @cached_property
+    def tiles(self) -> Array:
+        memory = self._contents
+        if self._overhang:
+            memory = np.concatenate([memory, np.zeros(self._overhang, memory.dtype)])
+        matrix = self._view(memory)
+        if matrix.shape != self._padded_shape:
+            matrix, view = np.zeros(self._padded_shape, memory.dtype), matrix
+            matrix[self._unpadded] = view
+        rows, columns = self.tensor.page_grid
+        tiles = matrix.reshape(rows, TILE, columns, TILE).swapaxes(1, 2).copy()
+        return encode(tiles.reshape(-1, TILE, TILE), self.tensor.format)
+
+    def commit(self) -> None:
+        """Copy the written elements to the caller's memory."""
+        if not self.written.any():
+            return
+        values = self._untilize(decode(self.tiles, self.tensor.format).astype(self._contents.dtype, copy=False))
+        if not self._overhang:
+            np.copyto(self._view(self._contents), values, where=self.written.all() or self._untilize(self.written))
+            return
+        size = len(self._contents)
+        flat, written = (np.zeros(size + self._overhang, dtype) for dtype in (values.dtype, np.bool_))
+        self._view(flat)[...], self._view(written)[...] = values, self._untilize(self.written)
+        np.copyto(self._contents, flat[:size], where=written[:size])
+
+    def addresses(self, offsets: Array) -> Array:
+        """Where the elements at flat offsets of a dense tensor lie among all the elements of its tiles."""
+        height, width = self.tensor.shape[-2:]
+        rows, columns = np.divmod(offsets, width)
+        if height % TILE and len(self.tensor.shape) > 2:
+            rows = rows + rows // height * (-height % TILE)
+        return element_addresses(0, self.tensor.page_grid[1], 1, rows, columns)
+
+    def owns(self, offsets: Array) -> Array:
+        """Whether each offset is that of an element of an argument, and not outside them all or in a gap."""
+        inside: Array = (offsets >= 0) & (offsets < len(self._contents))
+        return inside & self._owned[np.where(inside, offsets, -1)]
+
+    @cached_property
+    def _owned(self) -> Array:
+        owned = np.zeros(len(self._contents) + 1, np.bool_)
+        for view in self.tensor.memory.views:
+            _strided(owned, view.start, view.shape, view.strides)[...] = True
+        return owned
+
+    def _view(self, memory: Array) -> Array:
+        return _strided(memory, self.tensor.start, self.tensor.shape, self.tensor.strides)
+
+    def _untilize(self, tiles: Array) -> Array:
+        matrix = tiles.reshape(*self.tensor.page_grid, TILE, TILE).swapaxes(1, 2)
+        return matrix.reshape(self._padded_shape)[self._unpadded]
+
+
+def element_addresses(first: int, row_pitch: int, column_pitch: int, rows: Array, columns: Array) -> Array:
+    """Where elements of a block lie among all the elements of a run of tiles."""
+    tile_rows, tile_columns = rows // TILE, columns // TILE
+    tiles = first + tile_rows * row_pitch + tile_columns * column_pitch
+    addresses: Array = ((tiles - tile_rows) * TILE + rows - tile_columns) * TILE + columns
+    return addresses
+
+
+def _strided(flat: Array, start: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    return np.lib.stride_tricks.as_strided(flat[start:], shape, [stride * flat.itemsize for stride in strides])
