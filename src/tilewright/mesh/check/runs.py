@@ -25,7 +25,8 @@ class Segments:
 
     def offsets(self) -> Integers:
         before = np.cumsum(self.count) - self.count
-        return np.repeat(self.first - before * self.stride, self.count) + np.arange(self.count.sum()) * self.stride
+        steps: Integers = np.arange(self.count.sum()) * self.stride
+        return np.repeat(self.first - before * self.stride, self.count) + steps
 
 
 @dataclass(frozen=True)

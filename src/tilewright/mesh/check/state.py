@@ -16,6 +16,7 @@ from tilewright.mesh.program import MeshProgram, Role
 
 ROLES = len(Role)
 NEVER = np.iinfo(np.int32).max
+_SMALL_POOL = 1 << 18
 EMPTY, READY = 0, 1
 """The first two operations, which are complete from the start. A tile that names `EMPTY` was never produced."""
 
@@ -116,7 +117,7 @@ def initial(program: MeshProgram, script: Script) -> State:
 def with_room(state: State, operations: int, accesses: int) -> State:
     """The state with room for so many more operations and accesses, each access with a mask of its own."""
     run = state.run[0]
-    if run["operations"] + operations > len(state.operations) > 1 << 18:
+    if run["operations"] + operations > len(state.operations) > _SMALL_POOL:
         _forget_operations(state)
 
     def grown(pool: Array, used: int, more: int) -> Array:
