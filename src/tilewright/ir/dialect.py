@@ -23,7 +23,6 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -46,6 +45,7 @@ from xdsl.traits import (
 
 from tilewright.diagnostics import Location
 from tilewright.ir.dtypes import DType
+from tilewright.ir.syntax import KernelSyntax, Syntax
 
 _ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.BOOL: builtin.i1,
@@ -97,7 +97,7 @@ def location_of(op: Operation) -> Location | None:
 
 
 @irdl_op_definition
-class KernelOp(IRDLOperation):
+class KernelOp(KernelSyntax):
     """A kernel. The block's arguments are its parameters: buffers and scalars, named by `parameters`."""
 
     name = "tw.kernel"
@@ -116,7 +116,7 @@ class KernelOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(Syntax):
     """A scalar, or a tile that holds one value throughout."""
 
     name = "tw.constant"
@@ -133,7 +133,7 @@ class ConstantOp(IRDLOperation):
         return self.value.value.data
 
 
-class _GridQuery(IRDLOperation):
+class _GridQuery(Syntax):
     axis = prop_def(IntegerAttr)
     result = result_def(builtin.i32)
 
@@ -158,7 +158,7 @@ class GridSizeOp(_GridQuery):
 
 
 @irdl_op_definition
-class IotaOp(IRDLOperation):
+class IotaOp(Syntax):
     """The vector 0, 1, 2, ..."""
 
     name = "tw.iota"
@@ -170,7 +170,7 @@ class IotaOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ApplyOp(IRDLOperation):
+class ApplyOp(Syntax):
     """An element-wise operation from `ir.primitives`."""
 
     name = "tw.apply"
@@ -185,7 +185,7 @@ class ApplyOp(IRDLOperation):
 
 
 @irdl_op_definition
-class RearrangeOp(IRDLOperation):
+class RearrangeOp(Syntax):
     """Broadcast and transpose: dimension `i` of the input becomes dimension `dims[i]` of the result.
 
     The input repeats along every other dimension of the result, and along those where its own size is 1.
@@ -206,7 +206,7 @@ class RearrangeOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ReshapeOp(IRDLOperation):
+class ReshapeOp(Syntax):
     """The same elements, in row-major order, under another shape."""
 
     name = "tw.reshape"
@@ -219,7 +219,7 @@ class ReshapeOp(IRDLOperation):
 
 
 @irdl_op_definition
-class DotOp(IRDLOperation):
+class DotOp(Syntax):
     """`addend + lhs @ rhs`, batched over leading dimensions. Unless `exact`, fp32 operands may be cut to TF32."""
 
     name = "tw.dot"
@@ -236,7 +236,7 @@ class DotOp(IRDLOperation):
         )
 
 
-class CombiningOp(IRDLOperation):
+class CombiningOp(Syntax):
     """Combines its inputs along `axis`, in any bracketing.
 
     The combiner takes one scalar of each input for the left side, then one of each for the right.
@@ -283,7 +283,7 @@ class ScanOp(CombiningOp):
 
 
 @irdl_op_definition
-class LoadOp(IRDLOperation):
+class LoadOp(Syntax):
     """`buffer[offsets]` where `mask` holds, and `other` elsewhere."""
 
     name = "tw.load"
@@ -299,7 +299,7 @@ class LoadOp(IRDLOperation):
 
 
 @irdl_op_definition
-class StoreOp(IRDLOperation):
+class StoreOp(Syntax):
     """`buffer[offsets] = value` where `mask` holds."""
 
     name = "tw.store"
@@ -314,7 +314,7 @@ class StoreOp(IRDLOperation):
 
 
 @irdl_op_definition
-class AtomicOp(IRDLOperation):
+class AtomicOp(Syntax):
     """Combines `value` into `buffer[offsets]` by a primitive, or by "exchange", and returns what was there.
 
     "compare_exchange" alone has `expected`, and stores only where memory holds those very bits.
@@ -347,7 +347,28 @@ class AtomicOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ForOp(IRDLOperation):
+class AssertOp(Syntax):
+    """Fails the launch with `text` unless `condition` holds throughout."""
+
+    name = "tw.assert"
+    text = prop_def(StringAttr)
+    condition = operand_def()
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
+class PrintOp(Syntax):
+    """Prints each element of its inputs after `text`."""
+
+    name = "tw.print"
+    text = prop_def(StringAttr)
+    hex = prop_def(BoolAttr)
+    inputs = var_operand_def()
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
+class ForOp(Syntax):
     """A loop over Python's `range(start, stop, step)`. The body takes the counter, then the carried values."""
 
     name = "tw.for"
@@ -368,7 +389,7 @@ class ForOp(IRDLOperation):
 
 
 @irdl_op_definition
-class WhileOp(IRDLOperation):
+class WhileOp(Syntax):
     """Runs `body` while `condition` yields true. Both regions take the carried values."""
 
     name = "tw.while"
@@ -384,7 +405,7 @@ class WhileOp(IRDLOperation):
 
 
 @irdl_op_definition
-class IfOp(IRDLOperation):
+class IfOp(Syntax):
     name = "tw.if"
     condition = operand_def(builtin.i1)
     outputs = var_result_def()
@@ -397,7 +418,7 @@ class IfOp(IRDLOperation):
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation):
+class YieldOp(Syntax):
     """Ends every block, and hands its operands to the operation that owns the block."""
 
     name = "tw.yield"
@@ -431,6 +452,8 @@ TW = Dialect(
         LoadOp,
         StoreOp,
         AtomicOp,
+        AssertOp,
+        PrintOp,
         ForOp,
         WhileOp,
         IfOp,

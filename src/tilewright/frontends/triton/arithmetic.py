@@ -95,7 +95,7 @@ def _convert_float(builder: Builder, op: Operation, value: SSAValue) -> Value:
     source, dtype = dtype_of(value), type_of(op.results[0]).dtype
     if dtype.numpy.itemsize == 1 < source.numpy.itemsize:
         # GPUs saturate here: PTX has only `cvt.satfinite` for 8-bit floats.
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
         value = builder.apply("maximum", builder.apply("minimum", value, largest), -largest)
     nearest = builder.cast(value, dtype)
     if attribute(op, "rounding") != _TOWARD_ZERO:

@@ -31,6 +31,7 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
         """While this is a list, launches are added to it and do not run."""
         self.tuned: dict[Any, Any] = {}
         """The configuration chosen on this device, by tuner and key."""
+        self._seconds: float | None = None
 
     @classmethod
     def is_active(cls) -> bool:
@@ -40,7 +41,14 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
         if self.diverted is not None:
             self.diverted.append(launch)
         elif self.device is not None and all(launch.grid):
+            seconds = None if self._seconds is None else self._seconds + self.device.simulated_seconds(launch)
             self.device.run(launch)
+            self._seconds = seconds
+
+    def clock(self) -> float:
+        """The simulated seconds since the clock was first read. Until then, no launch is timed for it."""
+        self._seconds = self._seconds or 0.0
+        return self._seconds
 
     @contextmanager
     def diverting(self) -> Iterator[list[Launch]]:

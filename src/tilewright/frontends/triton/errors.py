@@ -41,6 +41,6 @@ def diagnose(error: CompilationError, kernel: Any) -> KernelError:
 def _lines_being_compiled(error: BaseException) -> Iterator[Location]:
     """The error itself holds only a line within some function's text. The code generator's frames know the file."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        generator, node = frame.f_locals.get("self"), frame.f_locals.get("node")
-        if isinstance(generator, CodeGenerator) and not is_library(generator.file_name) and hasattr(node, "lineno"):
-            yield Location(generator.file_name, generator.begin_line + node.lineno)
+        generator, line = frame.f_locals.get("self"), getattr(frame.f_locals.get("node"), "lineno", 0)
+        if isinstance(generator, CodeGenerator) and not is_library(generator.file_name) and line:
+            yield Location(generator.file_name, generator.begin_line + line)

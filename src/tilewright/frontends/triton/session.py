@@ -16,6 +16,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.diagnostics import InputError
+from tilewright.frontends.cuda import stand_in_for_cuda
 from tilewright.frontends.patching import Patches
 from tilewright.frontends.triton import timing
 from tilewright.frontends.triton.arguments import adapt
@@ -31,8 +32,9 @@ _DESCRIBE = TensorDescriptor.from_tensor
 @contextmanager
 def launching_on(device: Device) -> Iterator[None]:
     """Inside the block, `kernel[grid](...)` runs on `device`, and a script that asks for CUDA gets the CPU's memory."""
-    with _driving(device), Patches() as patches:
+    with _driving(device) as driver, Patches() as patches:
         _patch_benchmarks(patches)
+        patches.once_imported("torch", lambda torch: stand_in_for_cuda(patches, torch, device, driver.clock))
         yield
 
 

@@ -91,7 +91,7 @@ def _reset(tuner: Any, named: dict[str, Any]) -> None:
     if tuner.user_defined_pre_hook:
         tuner.pre_hook(named, reset_only=True)
         return
-    for value in (named.get(name) for name in tuner.reset_to_zero):
+    for value in (named[name] for name in tuner.reset_to_zero if name in named):
         if isinstance(value, np.ndarray):
             value.fill(0)
         elif hasattr(value, "zero_"):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tilewright.frontends.triton import arithmetic, memory, tiles  # noqa: F401 (they fill the table of rules)
+from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
 from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
 from tilewright.frontends.triton.rules import RULES
 from tilewright.frontends.triton.ttir import Refusal, attribute, name_of, parse_functions, type_of, user_line

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from xdsl.ir import Operation
-from xdsl.utils.exceptions import VerifyException
 
 from tilewright.diagnostics import InputError, suggest
 from tilewright.ir.passes.cse import eliminate_common_subexpressions
 from tilewright.ir.passes.dce import eliminate_dead_code
 from tilewright.ir.passes.inductions import close_inductions
 from tilewright.ir.text import format_ir
+from tilewright.ir.verifier import InvalidIR, verify
 
 PASSES: dict[str, Callable[[Operation], None]] = {
     "close-inductions": close_inductions,
@@ -28,6 +28,6 @@ def run_passes(module: Operation, names: Sequence[str]) -> None:
     for name in names:
         PASSES[name](module)
         try:
-            module.verify()
-        except VerifyException as error:
+            verify(module)
+        except InvalidIR as error:
             raise AssertionError(f"`{name}` left invalid IR:\n{format_ir(module)}") from error

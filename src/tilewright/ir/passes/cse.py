@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator, Pure
 
+from tilewright.ir.dialect import ConstantOp
+
 
 def eliminate_common_subexpressions(root: Operation) -> None:
     """Replace each pure operation by an equal one that is already in scope. Loads are never merged.
@@ -40,4 +42,6 @@ def _key(op: Operation, local: dict[SSAValue, int]) -> Hashable:
         for nested in region.block.ops:
             inner.append(_key(nested, local))
             local.update({value: len(local) + n for n, value in enumerate(nested.results)})
-    return op.name, operands, tuple(op.properties.items()), tuple(op.result_types), tuple(inner)
+    # 0.0 equals -0.0, but they are different constants.
+    properties = repr(op.number) if isinstance(op, ConstantOp) else frozenset(op.properties.items())
+    return op.name, operands, properties, tuple(op.result_types), tuple(inner)

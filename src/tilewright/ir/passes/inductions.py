@@ -93,7 +93,7 @@ def _hoist(value: SSAValue, loop: tw.ForOp) -> None:
     if isinstance(op := value.owner, Operation) and op.parent is loop.body.block:
         for operand in op.operands:
             _hoist(operand, loop)
-        op.detach()
+        loop.body.block.detach_op(op)
         Builder.ahead_of(loop, op.location).insert(op)
 
 

@@ -1,0 +1,147 @@
+"""Lets a PyTorch script written for a GPU run unchanged: "cuda" becomes another name for the CPU's memory.
+
+Only the user's code is told that there is a GPU. PyTorch and the compilers on top of it still hear the truth, or they
+would call into a CUDA runtime that is not there.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+from tilewright.frontends.patching import Patches
+from tilewright.ir.launch import Device
+
+_TOLD_THE_TRUTH = ("torch", "triton", "helion")
+# An A100's: the last generation for which scripts choose plain Triton, with no TMA or warp specialisation.
+_CAPABILITY = (8, 0)
+
+
+def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Callable[[], float]) -> None:
+    """`clock` gives the simulated seconds so far, which is what `torch.cuda.Event` measures."""
+    mode = _redirecting_mode(torch)
+    patches.enter_context(mode())
+    run_backward, set_default_device = torch.autograd._engine_run_backward, torch.set_default_device
+
+    def backward_in_mode(*args: Any, **kwargs: Any) -> Any:
+        with mode():  # A mode is off inside the call that it handles, and `backward` calls the user's code.
+            return run_backward(*args, **kwargs)
+
+    patches.set(torch.autograd, "_engine_run_backward", backward_in_mode)
+    patches.set(torch, "set_default_device", lambda where: set_default_device("cpu" if _is_cuda(where) else where))
+    patches.set(torch.Tensor, "is_cuda", property(lambda tensor: _user_is_asking()))
+    patches.set(torch, "Generator", _generator_class(torch.Generator))
+    for name, answer in _answers(device, clock).items():
+        patches.set(torch.cuda, name, _for_the_user(answer, getattr(torch.cuda, name)))
+
+
+def _user_is_asking() -> bool:
+    """Whether the caller's caller is the user's code."""
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _TOLD_THE_TRUTH
+
+
+def _is_cuda(where: Any) -> bool:
+    return (where if isinstance(where, str) else str(getattr(where, "type", ""))).startswith("cuda")
+
+
+def _for_the_user(answer: Callable[..., Any], truth: Any) -> Any:
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return (answer if _user_is_asking() else truth)(*args, **kwargs)
+
+    if not isinstance(truth, type):
+        return choose
+
+    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return (answer if _user_is_asking() else truth)(*args, **kwargs)
+
+    return type(truth.__name__, (truth,), {"__new__": construct})  # Still a class, for annotations and `issubclass`.
+
+
+def _generator_class(generator: Any) -> type:
+    class Meta(type):
+        def __call__(cls, device: Any = "cpu") -> Any:
+            return generator("cpu" if _is_cuda(device) else device)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, generator)
+
+    return Meta("Generator", (), {})
+
+
+def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[..., Any]]:
+    def always(value: Any) -> Callable[..., Any]:
+        return lambda *args, **kwargs: value
+
+    class Event:
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self.seconds = 0.0
+
+        def record(self, stream: Any = None) -> None:
+            self.seconds = clock()
+
+        def elapsed_time(self, end: Event) -> float:
+            return 1e3 * (end.seconds - self.seconds)
+
+        synchronize = wait = always(None)
+
+    properties = SimpleNamespace(
+        name="Tilewright",
+        major=_CAPABILITY[0],
+        minor=_CAPABILITY[1],
+        multi_processor_count=device.cores,
+        shared_memory_per_multiprocessor=device.local_bytes,
+        warp_size=32,
+    )
+    stream = SimpleNamespace(cuda_stream=0, synchronize=always(None), wait_stream=always(None))
+    return {
+        **dict.fromkeys(("is_available", "is_bf16_supported"), always(True)),
+        **dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"), always(None)),
+        **dict.fromkeys(("device", "stream"), always(nullcontext())),
+        **dict.fromkeys(("current_stream", "default_stream", "Stream"), always(stream)),
+        "device_count": always(1),
+        "current_device": always(0),
+        "get_device_name": always(properties.name),
+        "get_device_capability": always(_CAPABILITY),
+        "get_device_properties": always(properties),
+        "Event": Event,
+    }
+
+
+def _redirecting_mode(torch: Any) -> Any:
+    def on_gpu(tensor: Any) -> bool:
+        return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "tilewright_on_gpu")
+
+    def placed_on_gpu(result: Any) -> Any:
+        if isinstance(result, torch.Tensor) and result.layout == torch.strided:
+            result.untyped_storage().tilewright_on_gpu = True
+        return result
+
+    def move(tensor: Any, moved: Any, *, to_gpu: bool) -> Any:
+        """A transfer copies, and scripts count on that to keep an input which a kernel overwrites."""
+        if moved is tensor and on_gpu(tensor) != to_gpu:
+            moved = tensor.clone()
+        return placed_on_gpu(moved) if to_gpu else moved
+
+    class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            kwargs = kwargs or {}
+            if function is torch.device:
+                where = function(*args, **kwargs)
+                return function("cpu") if _is_cuda(where) and _user_is_asking() else where
+            if function in (torch.Tensor.cuda, torch.Tensor.cpu):
+                return move(args[0], args[0].cpu(), to_gpu=function is torch.Tensor.cuda)
+            if function is torch.Tensor.pin_memory:
+                return args[0]
+            if wanted := _is_cuda(kwargs.get("device")) or type(kwargs.get("device")) is int:
+                kwargs = kwargs | {"device": "cpu"}
+            if function is not torch.Tensor.to:
+                return placed_on_gpu(function(*args, **kwargs)) if wanted else function(*args, **kwargs)
+            if len(args) > 1 and (_is_cuda(args[1]) or type(args[1]) is int):
+                args, wanted = (args[0], "cpu", *args[2:]), True
+            moved = function(*args, **kwargs)
+            return move(args[0], moved, to_gpu=True) if wanted else moved
+
+    return Mode
