@@ -6,8 +6,10 @@ A transfer takes effect at its event. That is right for any program without a ra
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tilewright.ir.dtypes import Array
 from tilewright.machine.mesh import Mesh
@@ -19,6 +21,8 @@ from tilewright.mesh.sim.values.l1 import Action, Ring
 from tilewright.mesh.sim.values.pages import Pages
 from tilewright.mesh.sim.values.scalar import ScalarAction
 from tilewright.mesh.sim.values.sweeps import SweepAction
+
+_thread_pools = cache(ThreadpoolController)
 
 
 class Values:
@@ -42,7 +46,8 @@ class Values:
     def observe(self, events: Events) -> None:
         chosen = np.flatnonzero(self._has_action[events.statement])
         places, cores, firsts = (column[chosen].tolist() for column in (events.statement, events.core, events.first))
-        with np.errstate(all="ignore"):
+        # One core's products are small: on a busy computer, BLAS threads that wait for each other are far slower.
+        with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
             for place, core, first in zip(places, cores, firsts, strict=True):
                 action, names = self._actions[place]
                 values = events.values[first : first + len(names)].tolist() if names else ()

@@ -18,15 +18,12 @@ Variables = Mapping[str, int]
 Action = Callable[[int, Variables], None]
 """What a statement does to the data, given its core and its variables."""
 
-_ITEM_BYTES = 4
-_TILE_STRIDES = (TILE * _ITEM_BYTES, _ITEM_BYTES)
-
 
 def block_of(tiles: Array, first: int, shape: Sequence[int], pitches: Sequence[int]) -> Array:
     """A view of a run of tiles as a block of them. NumPy refuses one that leaves the run."""
-    step = TILE * TILE * _ITEM_BYTES
-    strides = (*[pitch * step for pitch in pitches], *_TILE_STRIDES)
-    return np.ndarray((*shape, TILE, TILE), np.float32, tiles, first * step, strides)
+    step, *within = tiles.strides
+    strides = [pitch * step for pitch in pitches] + within
+    return np.ndarray((*shape, TILE, TILE), tiles.dtype, tiles, first * step, strides)
 
 
 class Slot:

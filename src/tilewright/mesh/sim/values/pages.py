@@ -52,11 +52,12 @@ class Pages:
 
     def addresses(self, offsets: Array) -> Array:
         """Where the elements at flat offsets of a dense tensor lie among all the elements of its tiles."""
-        height, width = self.tensor.shape[-2:]
-        rows, columns = np.divmod(offsets, width)
-        if height % TILE and len(self.tensor.shape) > 2:
-            rows = rows + rows // height * (-height % TILE)
-        return element_addresses(0, self.tensor.page_grid[1], 1, rows, columns)
+        return self._addresses.take(offsets, mode="clip")
+
+    @cached_property
+    def _addresses(self) -> Array:
+        count = self.written.size
+        return self._untilize(np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)).ravel()
 
     def owns(self, offsets: Array) -> Array:
         """Whether each offset is that of an element of an argument, and not outside them all or in a gap."""
@@ -78,13 +79,6 @@ class Pages:
         return matrix.reshape(self._padded_shape)[self._unpadded]
 
 
-def element_addresses(first: int, row_pitch: int, column_pitch: int, rows: Array, columns: Array) -> Array:
-    """Where elements of a block lie among all the elements of a run of tiles."""
-    tile_rows, tile_columns = rows // TILE, columns // TILE
-    tiles = first + tile_rows * row_pitch + tile_columns * column_pitch
-    addresses: Array = ((tiles - tile_rows) * TILE + rows - tile_columns) * TILE + columns
-    return addresses
-
-
 def _strided(flat: Array, start: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
-    return np.lib.stride_tricks.as_strided(flat[start:], shape, [stride * flat.itemsize for stride in strides])
+    width = flat.itemsize
+    return np.ndarray(shape, flat.dtype, flat.view(np.uint8), start * width, [stride * width for stride in strides])

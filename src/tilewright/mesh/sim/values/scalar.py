@@ -16,12 +16,12 @@ from tilewright.diagnostics import KernelError
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.index import Expr
 from tilewright.ir.primitives import PRIMITIVES, evaluate
-from tilewright.machine.formats import Format
+from tilewright.machine.formats import TILE, Format
 from tilewright.mesh.program import ScalarCode
 from tilewright.mesh.scalar_ops import COLUMN, ROW, Accumulate, Compute, Deposit, Evaluate, Fetch, Get, Literal, Put
 from tilewright.mesh.sim.precision import decode, encode
 from tilewright.mesh.sim.values.l1 import Rings, Variables
-from tilewright.mesh.sim.values.pages import Pages, element_addresses
+from tilewright.mesh.sim.values.pages import Pages
 from tilewright.mesh.tensors import DeviceTensor
 from tilewright.mesh.tile_ops import Tiles
 
@@ -70,7 +70,7 @@ class _Traffic:
                 np.put(self.pages.written, addresses[live], True)
 
     def _in_order(self, count: int) -> list[Array]:
-        return [np.stack(arrays, axis=1)[:count].reshape(-1) for arrays in zip(*self.writes, strict=True)]
+        return [np.array(arrays)[:, :count].ravel("F") for arrays in zip(*self.writes, strict=True)]
 
 
 class _Batch:
@@ -94,7 +94,8 @@ class _Batch:
 
     def addresses(self, tiles: Tiles, row: Expr, column: Expr) -> Array:
         first, rows, columns = (expression.evaluate(self.variables) for expression in (tiles.base, row, column))
-        return self._each(element_addresses(first, tiles.row_pitch, tiles.column_pitch, rows, columns))
+        tile = first + rows // TILE * tiles.row_pitch + columns // TILE * tiles.column_pitch
+        return self._each((tile * TILE + rows % TILE) * TILE + columns % TILE)
 
     def _each(self, values: Array) -> Array:
         return values if np.ndim(values) else np.full(self.count, values)

@@ -90,14 +90,14 @@ def read(statement: Read, rings: Rings, pages: Pages) -> Action:
 
 def write(statement: Write, rings: Rings, pages: Pages) -> Action:
     ring, region, cutter = rings[statement.tiles.buffer.index], statement.region, _cutter(statement.region)
-    all_rows, all_columns = np.ogrid[: region.rows, : region.columns]
+    pitches = statement.tensor.page_grid[1], 1
 
     def act(core: int, variables: Variables) -> None:
         block = _block(ring.front(core).tiles, statement.tiles, region, variables)
         first = statement.page.evaluate(variables)
         if (cut := cutter(variables)) is None:
-            numbers = _page_numbers(statement, first, all_rows, all_columns)
-            pages.tiles[numbers], pages.written[numbers] = block, True
+            block_of(pages.tiles, first, block.shape[:2], pitches)[...] = block
+            block_of(pages.written, first, block.shape[:2], pitches)[...] = True
         else:
             numbers, inside = _page_numbers(statement, first, *cut.tiles), cut.elements[cut.tiles]
             pages.tiles[numbers] = np.where(inside, block[cut.tiles], pages.tiles[numbers])
