@@ -121,16 +121,21 @@ class Script:
         self._tiles(kind, block, block.axes, first_edge=first, last_edge=len(self._edges), **fields)
 
     def _block(self, kind: Kind, block: Block, condition: Expr = _ALWAYS) -> None:
-        """An action on tiles whose order does not matter, so that its axes can be merged into long runs."""
+        """An action on tiles whose order does not matter, as lines of neighbours that are as long as can be."""
         if any(count < 1 for count, _ in block.axes):
             return
-        axes: list[Axis] = []
+        axes = [(1, 1)]
         for count, pitch in sorted((axis for axis in block.axes if axis[0] > 1 and axis[1]), key=lambda axis: axis[1]):
-            if axes and pitch == axes[0][0] * axes[0][1]:
+            if pitch == axes[0][0] * axes[0][1]:
                 axes[0] = axes[0][0] * count, axes[0][1]
             else:
                 axes.insert(0, (count, pitch))
-        self._tiles(kind, block, tuple(axes), condition=condition)
+        if len(axes) > 3:
+            (count, pitch), *axes = axes
+            for step in range(count):
+                self._block(kind, Block(block.buffer, block.base + step * pitch, tuple(axes)), condition)
+        else:
+            self._tiles(kind, block, tuple(axes), condition=condition)
 
     def _tiles(self, kind: Kind, block: Block, axes: tuple[Axis, ...], **fields: int | Expr) -> None:
         shape = (*itertools.chain(*[(1, 1)] * (3 - len(axes)), *axes), *block.reach)

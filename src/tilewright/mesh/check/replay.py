@@ -26,8 +26,9 @@ _OUTSIDE, _CUT, _INSIDE = range(3)
 
 
 def _compiled(function: _Function) -> _Function:
-    # Nothing here allocates, and counting references to the state's arrays would cost more than the work itself.
-    return cast(_Function, njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+    # Nothing here allocates. Counting references to the state's arrays, or passing them, would outweigh the work.
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, njit(error_model="numpy", **options)(function))
 
 
 @_compiled
@@ -46,6 +47,15 @@ def _join(clock: Array, other: Array) -> None:
 def _fill(cells: Array, value: int) -> None:
     for index in range(len(cells)):
         cells[index] = value
+
+
+@_compiled
+def _distinct(cells: Array) -> int:
+    """How many cells need a look: one if they are all alike, as is usual and quick to see, and else all."""
+    differences = 0
+    for index in range(len(cells)):
+        differences |= cells[index] ^ cells[0]
+    return len(cells) if differences else min(len(cells), 1)
 
 
 # Operations.
@@ -115,11 +125,9 @@ def _held(s: State, index: int, producing: bool) -> tuple[int, int, int]:
 
 @_compiled
 def _check_landed(s: State, index: int, tiles: Array) -> None:
-    last = EMPTY
-    for tile in range(len(tiles)):
-        if tiles[tile] != last and not _has_landed(s, tiles[tile]):
+    for tile in range(_distinct(tiles)):
+        if not _has_landed(s, tiles[tile]):
             _fail(s.run[0], Fault.INCOMPLETE, index, tile, tiles[tile])
-        last = tiles[tile]
 
 
 @_compiled
@@ -170,20 +178,17 @@ def _touch(s: State, a: Any, v: Array) -> None:
     """Use, produce or add to a block of tiles. The packer keeps its own order, so only an unpack needs a fence."""
     tiles, scratch = s.tiles[_block(s, a, v, a.kind != Kind.USE) :], s.buffers[a.subject].scratch
     written = _start(s, INBOUND) if a.kind == Kind.PRODUCE and scratch else READY
-    ordered, last = scratch and a.kind != Kind.USE, READY
     for layer in range(a.layers):
         for row in range(a.rows):
             first = v[a.base] + layer * a.layer_pitch + row * a.row_pitch
-            for column in range(a.columns):
-                tile = first + column * a.column_pitch
-                if tiles[tile] != last:
-                    last = tiles[tile]
-                    if last == EMPTY and a.kind != Kind.PRODUCE:
-                        _fail(s.run[0], Fault.UNPRODUCED, a.subject, tile, EMPTY)
-                    if not (ordered or _has_landed(s, last)):
-                        _fail(s.run[0], Fault.INCOMPLETE, a.subject, tile, last)
-                if a.kind == Kind.PRODUCE:
-                    tiles[tile] = written
+            line = tiles[first : first + a.columns]
+            for tile in range(_distinct(line)):
+                if line[tile] == EMPTY and a.kind != Kind.PRODUCE:
+                    _fail(s.run[0], Fault.UNPRODUCED, a.subject, first + tile, EMPTY)
+                if not ((scratch and a.kind != Kind.USE) or _has_landed(s, line[tile])):
+                    _fail(s.run[0], Fault.INCOMPLETE, a.subject, first + tile, line[tile])
+            if a.kind == Kind.PRODUCE:
+                _fill(line, written)
 
 
 # Regions and pages.
@@ -301,11 +306,12 @@ def _land(s: State, core: int, index: int, first: int, source: Array, operation:
         _fail(run, Fault.WRONG_SLOT, index, core, EMPTY)
     if not _is_done(s, s.sending[slot]):
         _fail(run, Fault.RECEIVER_BUSY, index, core, s.sending[slot])
-    for tile in range(len(source)):
-        old = tiles[first + tile]
+    tiles = tiles[first : first + len(source)]
+    for old in tiles[: _distinct(tiles)]:
         if old > READY and s.operations[old].owner != run.processor and not _is_done(s, old):
             _fail(run, Fault.RECEIVER_BUSY, index, core, old)
-        tiles[first + tile] = EMPTY if source[tile] == EMPTY else operation
+    for tile in range(len(source)):
+        tiles[tile] = EMPTY if source[tile] == EMPTY else operation
 
 
 @_compiled
