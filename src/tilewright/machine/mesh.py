@@ -16,9 +16,10 @@ from tilewright.documents import FieldError, Record
 from tilewright.machine.formats import Fidelity
 
 Count = Annotated[int, Field(strict=True, gt=0, le=1 << 40)]
-Side = Annotated[int, Field(strict=True, gt=0, le=64)]
+Side = Annotated[int, Field(strict=True, gt=0, le=32)]
 Coordinate = Annotated[int, Field(strict=True, ge=0)]
 Cycles = Annotated[float, Field(strict=True, ge=0, le=1e9)]
+Amount = Cycles
 Rate = Annotated[float, Field(strict=True, ge=1e-3, le=1e9)]
 Share = Annotated[float, Field(strict=True, ge=1e-3, le=1)]
 Position = tuple[Coordinate, Coordinate]
@@ -71,9 +72,10 @@ class Noc(Record):
     """The same for a write, up to its acknowledgement."""
     issue_cycles: Cycles
     """The processor's time to start one packet whose address it knows."""
-    multicast_bytes_per_cycle: Rate
-    multicast_cycles: Cycles
-    """The time to reserve a multicast's tree, beyond its hops."""
+    header_bytes: Amount
+    """What each packet takes of a link beyond its data."""
+    buffer_bytes: Amount
+    """What a router holds of a stalled packet. The rest keeps the links behind it busy."""
 
 
 class Limits(Record):

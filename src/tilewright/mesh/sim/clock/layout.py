@@ -1,0 +1,153 @@
+"""The records that the compiled engine works on. Times are in cycles, and -1 means none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+
+from tilewright.ir.dtypes import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function) -> Function:
+    """Compile a function into its callers. Nothing allocates, so reference counting is off."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+
+
+def _record(integers: str, floats: str = "") -> np.dtype[Any]:
+    return np.dtype([(name, np.int64) for name in integers.split()] + [(name, np.float64) for name in floats.split()])
+
+
+class Op(IntEnum):
+    """An instruction's operands are `a` to `e`. An arithmetic one leaves its result in register `a`."""
+
+    ADD = 0  # register b + register c * the constant d
+    MUL = 1  # The rest are the functions of `ir.index`, of registers b, c and d.
+    DIV = 2
+    REM = 3
+    MIN = 4
+    MAX = 5
+    AND = 6
+    OR = 7
+    XOR = 8
+    NEGATIVE = 9
+    ZERO = 10
+    SELECT = 11
+    SKIP = 12  # Go to instruction a if register b is zero.
+    REPEAT = 13  # Add one to register b, and go to instruction a if it is below register c.
+    HALT = 14
+    PEEK = 15  # into register a
+    RESERVE = 16  # Buffer a, which has b slots, numbered from c on among the core's.
+    PUSH = 17
+    WAIT = 18
+    POP = 19
+    SWEEP = 20  # Sweep a, with register b more cycles to pack each section.
+    FENCE = 21
+    PAD = 22  # region a
+    SCALAR = 23  # Scalar cost a, over register b by register c elements.
+    BARRIER = 24  # for the traffic of direction a
+    READ = 25  # Region a of tensor b, from the page in register c.
+    WRITE = 26
+    SET_SEMAPHORE = 27  # Semaphore a, and the value b.
+    WAIT_SEMAPHORE = 28
+    SIGNAL = 29  # Semaphore a of the core at registers b and c.
+    SEND = 30  # a bytes, to the core at registers b and c.
+    MULTICAST = 31  # a bytes, to the d by e cores from registers b and c on.
+    MULTICAST_SEMAPHORE = 32  # The same with semaphore a.
+
+
+class Status(IntEnum):
+    """Why the engine has returned."""
+
+    FINISHED = 0
+    PAUSED = 1
+    PEEKING = 2
+    NO_SUCH_CORE = 3
+
+
+READS, WRITES = 0, 1
+"""The directions of traffic, for each of which a processor has a barrier."""
+WINDOWS = (256, 2)
+"""How many of a processor's packets may be waiting to leave, by direction, before it stalls.
+
+Reads wait at their sources, and the network interface counts them in 8 bits. Writes wait in its command buffer.
+"""
+UNPACKER, MATRIX, VECTOR, PACKER, SCALAR, ISSUE = range(6)
+"""The units whose work is counted."""
+
+# The program. `recorded` is where in `Code.recorded` the registers of the statement's variables begin.
+INSTRUCTION = _record("op a b c d e statement recorded variables")
+REGION = _record("rows columns tile_bytes edges edge_count")
+EDGE = _record("row_step column_step bound")
+# Shard `n` is on endpoint `first + n % count`, and `across` shards span the pages' matrix. No `across`: interleaved.
+TENSOR = _record("columns shard_rows shard_columns across first count")
+SWEEP = _record("sections", "setup math lead tail pack unpack_busy matrix_busy vector_busy")
+SCALAR_COST = _record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
+CONSTANTS = _record(
+    "width height grid_x cores endpoints links packet_bytes",
+    "link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles dram_cycles "
+    "issue_cycles page_cycles sync_cycles fill_cycles",
+)
+
+# The state. `time` is the processor's clock, or for the compute processor its unpacker's. `tile` and `part` say how
+# far it is through a transfer. `packed` is when the packer ended its last section, and `drained` the one before.
+PROCESSOR = _record("pc core endpoint network awaits tile part", "time start math packed drained")
+TRAFFIC = _record("waiting", "done")
+QUEUE = _record("pushed popped")
+SEMAPHORE = _record("value", "time")
+LINK = _record("mark", "free busy")
+# `tree` is the multicast instruction and corner whose links the port has listed. `linked` says that it holds them.
+PORT = _record("head tail tree corner tree_links depth linked", "time")
+# A multicast's `target` is its lowest corner. `value` is a semaphore's.
+PACKET = _record("next processor pc target bytes value", "ready")
+RUN = _record("steps limit events values spare marks processor", "dram_bytes")
+
+
+class Code(NamedTuple):
+    instructions: Array
+    recorded: Array
+    regions: Array
+    edges: Array
+    tensors: Array
+    sweeps: Array
+    scalar_costs: Array
+
+
+class State(NamedTuple):
+    run: Array
+    constants: Array
+    agenda: Array
+    processors: Array
+    """Three to a core, in the order of `Role`."""
+    registers: Array
+    busy: Array
+    traffic: Array
+    queues: Array
+    slots: Array
+    """By core, when each slot was last pushed or popped."""
+    semaphores: Array
+    paths: Array
+    hops: Array
+    links: Array
+    """The network's, and then each DRAM bank as one more."""
+    ports: Array
+    """By network and endpoint."""
+    trees: Array
+    packets: Array
+
+
+class Log(NamedTuple):
+    """The arrays of `Events`."""
+
+    statement: Array
+    core: Array
+    start: Array
+    end: Array
+    first: Array
+    values: Array

@@ -1,0 +1,170 @@
+"""Packets crossing the networks, one at a time from each port.
+
+A packet waits in order at the port that holds its data: its writer's, or that of the bank or core that is read. When
+it leaves, it takes its turn on every link of its route at once, as cut-through forwarding allows, and its tail
+arrives when the slowest of them is done. A link cannot let go of a packet until the next has room for it, so
+congestion spreads back along the route, and at last holds up the port. A DRAM bank is one more link, shared by all
+the networks.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tilewright.mesh.sim.clock.agenda import NEVER, key_of, on_semaphore, on_traffic, schedule, wake
+from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Op, State, compiled
+
+
+@compiled
+def post(state: State, actor: int, source: int, target: int, size: int, value: int) -> None:
+    """Queue a packet for the processor's present instruction. Its caller has counted it as waiting."""
+    constants, run, processor = state.constants[0], state.run[0], state.processors[actor]
+    index = run.spare
+    packet = state.packets[index]
+    # The spare packets are a list that ends in those never used, whose `next` is still zero.
+    run.spare = packet.next if packet.next else index + 1
+    packet.next, packet.processor, packet.pc = 0, actor, processor.pc
+    packet.target, packet.bytes, packet.value = target, size, value
+    packet.ready = processor.time + state.hops[processor.network, processor.endpoint, source] * constants.hop_cycles
+    number = processor.network * constants.endpoints + source
+    port = state.ports[number]
+    if port.head:
+        state.packets[port.tail].next = index
+    else:
+        port.head = index
+        port.time = max(port.time, packet.ready)
+        owner = len(state.processors) + number
+        schedule(state.agenda, owner, key_of(owner, port.time))
+    port.tail = index
+
+
+@compiled
+def transmit(state: State, code: Code, owner: int) -> None:
+    """Send the first packet of the port that is actor `owner`."""
+    constants, run = state.constants[0], state.run[0]
+    number = owner - len(state.processors)
+    port = state.ports[number]
+    index, now = port.head, port.time
+    packet = state.packets[index]
+    actor, op = packet.processor, code.instructions[packet.pc].op
+    processor = state.processors[actor]
+    if op >= Op.MULTICAST:
+        done = _multicast(state, number, packet, code.instructions[packet.pc])
+    else:
+        source = number - processor.network * constants.endpoints
+        done = _unicast(state, port, packet, processor.network, source, op == Op.READ)
+
+    direction = READS if op == Op.READ else WRITES
+    traffic = state.traffic[actor, direction]
+    traffic.done = max(traffic.done, done)
+    traffic.waiting -= 1
+    if processor.awaits == on_traffic(actor) and (traffic.waiting == 0 or traffic.waiting == WINDOWS[direction] - 1):
+        processor.time = max(processor.time, now)
+        wake(state, processor.core, processor.awaits)
+
+    port.head = packet.next
+    packet.next, run.spare = run.spare, index
+    if port.head:
+        port.time = max(port.time, state.packets[port.head].ready)
+    schedule(state.agenda, owner, key_of(owner, port.time) if port.head else NEVER)
+
+
+@compiled
+def _occupy(link: Any, now: float, cycles: float) -> float:
+    link.busy += cycles
+    link.free = max(link.free, now) + cycles
+    return link.free  # type: ignore[no-any-return]
+
+
+@compiled
+def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is_read: bool) -> float:
+    """Returns when the data of a read has arrived, or the acknowledgement of a write."""
+    constants, now, target = state.constants[0], port.time, packet.target
+    cycles = (packet.bytes + constants.header_bytes) * constants.link_cycles
+    hops = state.hops[network, source, target]
+    latency = hops * constants.hop_cycles
+    if is_read:
+        latency += constants.read_cycles
+    else:
+        latency += constants.write_cycles + state.hops[network, target, source] * constants.hop_cycles
+    finish = banked = 0.0
+    bank = max(source, target) - constants.cores
+    if bank >= 0:
+        finish = banked = _occupy(state.links[constants.links + bank], now, packet.bytes * constants.bank_cycles)
+        latency += constants.dram_cycles
+        state.run[0].dram_bytes += packet.bytes
+    release = 0.0 if is_read else banked
+    path, buffered = state.paths[network, source, target], constants.buffer_cycles
+    for step in range(hops + 1, -1, -1):
+        link = state.links[np.uint64(path[np.uint64(step)])]
+        crossed = _occupy(link, now, cycles)
+        finish = max(finish, crossed)
+        link.free = release = max(crossed, release - buffered)
+    port.time = max(release, banked if is_read else 0.0)
+    port.linked = 0
+    return finish + latency  # type: ignore[no-any-return]
+
+
+@compiled
+def _multicast(state: State, number: int, packet: Any, instruction: Any) -> float:
+    """Returns when the last acknowledgement has arrived.
+
+    The sender first reserves its whole tree, by a round trip to the furthest core. Data multicasts are linked: they
+    keep the reservation for what follows them, and a semaphore's multicast gives it up.
+    """
+    constants, port, processor = state.constants[0], state.ports[number], state.processors[packet.processor]
+    network, sender, corner = processor.network, processor.endpoint, packet.target
+    tree, shape = state.trees[number], instruction.d * constants.cores + instruction.e
+    if port.tree != shape or port.corner != corner:
+        port.tree, port.corner, port.linked = shape, corner, 0
+        _grow_tree(state, number, network, sender, instruction)
+    cycles = (packet.bytes + constants.header_bytes) * constants.link_cycles
+    if not port.linked:
+        cycles += 2 * port.depth * constants.hop_cycles
+    port.linked = instruction.op == Op.MULTICAST
+    finish = port.time
+    for place in range(port.tree_links):
+        finish = max(finish, _occupy(state.links[tree[place]], port.time, cycles))
+    for place in range(port.tree_links):
+        link = state.links[tree[place]]
+        link.free = max(link.free, finish - constants.buffer_cycles)
+    port.time = finish
+
+    trip = 0
+    for y in range(instruction.e):
+        for member in range(corner + y * constants.grid_x, corner + y * constants.grid_x + instruction.d):
+            hops = state.hops[network, sender, member]
+            trip = max(trip, hops + state.hops[network, member, sender])
+            if member != sender and not port.linked:
+                core = member // constants.grid_x * constants.width + member % constants.grid_x
+                deliver(state, core, instruction.a, packet.value, finish, hops)
+    return finish + trip * constants.hop_cycles + constants.write_cycles  # type: ignore[no-any-return]
+
+
+@compiled
+def _grow_tree(state: State, number: int, network: int, sender: int, instruction: Any) -> None:
+    """List the links of the routes to a rectangle's cores, each once."""
+    port, run, grid_x = state.ports[number], state.run[0], state.constants[0].grid_x
+    run.marks += 1
+    port.tree_links = port.depth = 0
+    for y in range(instruction.e):
+        for member in range(port.corner + y * grid_x, port.corner + y * grid_x + instruction.d):
+            hops = state.hops[network, sender, member]
+            port.depth = max(port.depth, hops)
+            for step in range(hops + 2 if member != sender else 0):
+                link = state.paths[network, sender, member, step]
+                if state.links[link].mark != run.marks:
+                    state.links[link].mark = run.marks
+                    state.trees[number, port.tree_links] = link
+                    port.tree_links += 1
+
+
+@compiled
+def deliver(state: State, core: int, index: int, value: int, sent: float, hops: int) -> None:
+    """Give another core's semaphore a value now, which that core cannot see before the packet has arrived."""
+    constants, semaphore = state.constants[0], state.semaphores[core, index]
+    semaphore.value = value
+    semaphore.time = max(semaphore.time, sent + hops * constants.hop_cycles + constants.write_cycles / 2)
+    wake(state, core, on_semaphore(index))

@@ -1,0 +1,167 @@
+"""The simulator's clock: it runs every processor of a lowered program, packet by packet, and reports the time."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from tilewright.diagnostics import CheckError, UnsupportedError
+from tilewright.ir.dtypes import Array, DType
+from tilewright.machine.mesh import Mesh
+from tilewright.machine.routing import routes
+from tilewright.mesh.program import MeshProgram, Role
+from tilewright.mesh.sim.clock import agenda, layout
+from tilewright.mesh.sim.clock.bytecode import CORE_X_REGISTER, CORE_Y_REGISTER, Assembly
+from tilewright.mesh.sim.clock.layout import Code, Log, Op, State, Status
+from tilewright.mesh.sim.clock.processor import advance
+from tilewright.mesh.sim.trace import Events, Observer, Peeker, Timing
+
+MAX_STEPS = 4_000_000_000
+"""Instructions and packets, over all the cores. That many take a few minutes."""
+CHUNK_EVENTS = 1 << 16
+_SLICE_STEPS = 1 << 23
+"""The compiled loop returns this often, so that an interrupt can stop it."""
+_UNITS = ("unpack", "matrix", "vector", "pack", "scalar", "issue")
+
+
+def execute(
+    program: MeshProgram,
+    machine: Mesh,
+    scalars: Mapping[str, int | float],
+    observe: Observer | None = None,
+    peek: Peeker | None = None,
+) -> Timing:
+    """Run a program, given its run-time arguments by parameter name. One that has a `Peek` needs `peek`."""
+    assert program.cores[0] <= machine.grid[0] and program.cores[1] <= machine.grid[1], "the machine is too small"
+    arguments = {name: _bits(scalars[parameter], dtype) for name, (parameter, dtype) in program.scalars.items()}
+    assembly = Assembly(program, machine, arguments, observed=observe is not None)
+    code, state = assembly.code, _start(program, machine, assembly)
+    events = CHUNK_EVENTS if observe else 0
+    values = 4 * events + len(code.recorded)
+    log = Log(*(np.empty(events, dtype) for dtype in ("i4", "i4", "f8", "f8", "i4")), np.empty(values, np.int64))
+    run = state.run[0]
+    while True:
+        run["limit"] = min(run["steps"] + _SLICE_STEPS, MAX_STEPS)
+        status = _engine()(state, code, log)
+        if observe and run["events"]:
+            observe(Events(*(array[: run["events"]] for array in log[:-1]), values=log.values[: run["values"]]))  # type: ignore[misc]
+            run["events"] = run["values"] = 0
+        if status == Status.FINISHED:
+            return _timing(state, code, machine)
+        processor = state.processors[run["processor"]]
+        instruction = code.instructions[processor["pc"]]
+        if status == Status.PEEKING:
+            assert peek, "the program's control depends on data"
+            state.registers[run["processor"], instruction["a"]] = peek(
+                *map(int, (instruction["statement"], processor["core"]))
+            )
+        elif status == Status.NO_SUCH_CORE:
+            x, y = state.registers[run["processor"], [instruction["b"], instruction["c"]]]
+            raise CheckError(
+                f"a transfer to the cores from ({x}, {y}) on leaves the program's {program.cores[0]}x{program.cores[1]}",
+                program.statements[instruction["statement"]][1].location or program.location,
+                hint="this is a fault in Tilewright's lowering: please report it",
+            )
+        elif run["steps"] > MAX_STEPS:
+            message = f"simulating `{program.name}` takes more than {MAX_STEPS:,} steps"
+            raise UnsupportedError(message, program.location, hint="launch it on a smaller problem")
+
+
+@cache
+def _engine() -> Callable[[State, Code, Log], int]:
+    """Numba's cache watches only this file and the closure's contents, so the closure holds a digest of the rest."""
+    sources = sorted(Path(layout.__file__).parent.glob("*.py"))
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+    def engine(state: State, code: Code, log: Log) -> int:
+        _ = version
+        return advance(state, code, log)
+
+    try:
+        return numba.njit(cache=True, nogil=True, _nrt=False)(engine)  # type: ignore[no-any-return]
+    except RuntimeError:  # There is no folder that numba may write to.
+        return numba.njit(nogil=True, _nrt=False)(engine)  # type: ignore[no-any-return]
+
+
+def _bits(value: int | float, dtype: DType) -> int:
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return int(np.float32(value).view(np.int32))
+    return int(value)
+
+
+def _start(program: MeshProgram, machine: Mesh, assembly: Assembly) -> State:
+    """The machine at the moment when the launch reaches the cores."""
+    tables, cores = routes(machine), program.cores[0] * program.cores[1]
+    actors = np.arange(len(Role) * cores)
+    core, role = np.divmod(actors, len(Role))
+    y, x = np.divmod(core, program.cores[0])
+    processors = np.zeros(len(actors), layout.PROCESSOR)
+    processors["pc"], processors["core"] = np.array(assembly.entries)[role], core
+    processors["endpoint"] = y * machine.grid[0] + x
+    processors["network"] = np.array([0, -1, len(tables.networks) - 1])[role]
+    processors["awaits"] = processors["start"] = -1
+    processors["time"] = processors["math"] = processors["packed"] = machine.launch_cycles
+    registers = np.tile(np.array(assembly.registers, np.int64), (len(actors), 1))
+    registers[:, CORE_X_REGISTER], registers[:, CORE_Y_REGISTER] = x, y
+    ports = len(tables.networks) * len(tables.positions)
+    run = np.zeros(1, layout.RUN)
+    run["spare"] = 1  # Packet 0 stands for none.
+    buffers = max((buffer.index + 1 for buffer in program.buffers), default=0)
+    return State(
+        run=run,
+        constants=_constants(program, machine),
+        agenda=agenda.first_agenda(len(actors), ports),
+        processors=processors,
+        registers=registers,
+        busy=np.zeros((len(actors), len(_UNITS))),
+        traffic=np.zeros((len(actors), len(layout.WINDOWS)), layout.TRAFFIC),
+        queues=np.zeros((cores, buffers), layout.QUEUE),
+        slots=np.zeros((cores, assembly.slots)),
+        semaphores=np.zeros((cores, program.semaphores), layout.SEMAPHORE),
+        paths=tables.paths,
+        hops=tables.hops,
+        links=np.zeros(tables.links + len(machine.dram.banks), layout.LINK),
+        ports=np.zeros(ports, layout.PORT),
+        trees=np.empty((ports, tables.links // len(tables.networks)), np.int32),
+        packets=np.zeros(len(actors) * sum(layout.WINDOWS) + 2, layout.PACKET),
+    )
+
+
+def _constants(program: MeshProgram, machine: Mesh) -> Array:
+    noc, tables = machine.noc, routes(machine)
+    values = {
+        "width": program.cores[0],
+        "height": program.cores[1],
+        "grid_x": machine.grid[0],
+        "cores": machine.cores,
+        "endpoints": len(tables.positions),
+        "links": tables.links,
+        "link_cycles": 1 / noc.link_bytes_per_cycle,
+        "bank_cycles": 1 / machine.bank_bytes_per_cycle,
+        "buffer_cycles": noc.buffer_bytes / noc.link_bytes_per_cycle,
+        "dram_cycles": machine.dram.latency_cycles,
+        "fill_cycles": 1 / machine.scalar.fill_bytes_per_cycle,
+        **vars(noc),
+        **vars(machine.scalar),
+    }
+    return np.array([tuple(values[name] for name in layout.CONSTANTS.names or ())], layout.CONSTANTS)
+
+
+def _timing(state: State, code: Code, machine: Mesh) -> Timing:
+    processors, banks = state.processors, len(machine.dram.banks)
+    last = code.instructions[processors["pc"]]
+    stuck = last["op"] != Op.HALT
+    busy = {"dram": state.links["busy"][-banks:].max(), "noc": state.links["busy"][:-banks].max()}
+    busy |= zip(_UNITS, state.busy.max(axis=0), strict=True)
+    return Timing(
+        cycles=int(np.ceil(max(processors["time"].max(), processors["packed"].max(), state.traffic["done"].max()))),
+        dram_bytes=int(state.run[0]["dram_bytes"]),
+        busy_cycles={name: float(cycles) for name, cycles in busy.items()},
+        blocked=tuple(zip(last["statement"][stuck].tolist(), processors["core"][stuck].tolist(), strict=True)),
+    )
