@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.machine.files import load_machine
 from tilewright.mesh import program as mp
 from tilewright.mesh.check import Monitor, check_program
+from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.trace import Events, Timing
 
 MACHINE = load_machine("wormhole")
@@ -73,8 +74,12 @@ def schedule(program, seed):
 
 
 def check(program, stores, seed=0, batch=97):
+    """Check a program in the order that a seed gives, or with no seed in the simulator's own."""
     check_program(program, MACHINE, None)
     monitor = Monitor(program, MACHINE, stores, {})
+    if seed is None:
+        monitor.finish(execute(program, MACHINE, {}, monitor.observe))
+        return
     events, blocked = schedule(program, seed)
     for begin in range(0, len(events), batch):
         statements, cores, values = zip(*events[begin : begin + batch], strict=True)

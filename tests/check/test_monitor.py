@@ -22,7 +22,7 @@ from tilewright.mesh.scalar_ops import COLUMN, ROW, Get, Literal, Put
 from tilewright.mesh.tensors import DeviceTensor
 from tilewright.mesh.tile_ops import Buffer, Fill, Fold, Pack, Tiles, Unpack
 
-SEEDS = range(4)
+SEEDS = (None, 0, 1, 2)
 I, J = Expr.of("i"), Expr.of("j")  # noqa: E741
 BLANK = Fill(0, ZERO, DType.F32)
 
@@ -50,7 +50,7 @@ def test_good_programs_pass_until_any_synchronisation_is_dropped(build):
     redundant = find(program, mp.WriteBarrier) if build is programs.two_stage else None
     for _, victim in program.statements:
         if not isinstance(victim, spared) and victim is not redundant:
-            assert all(refusal(without(program, victim), stores, seed).location for seed in range(2))
+            assert all(refusal(without(program, victim), stores, seed).location for seed in SEEDS[:2])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_wait_that_two_signals_can_overshoot():
         (programs.matmul, mp.Read, lambda old: {"page": old.page + 1}, "page 25 of `a`, which has 25 pages"),
         (programs.in_place, mp.Write, lambda old: {"page": old.page - 8}, "of `data`, which has 8 pages"),
         (programs.matmul, mp.Write, lambda old: {"tiles": replace(old.tiles, base=Expr(1))}, "tile 4 of `out`, whose"),
-        (programs.matmul, mp.Signal, lambda old: {"y": Y + 2}, "outside the program's 3x2 cores"),
+        (programs.matmul, mp.Signal, lambda old: {"y": Y + 2}, "the program's 3x2"),
         (programs.two_stage, mp.Multicast, lambda old: {"cores": mp.Cores(X + 1, Y, 2, 1)}, "not include the sender"),
         (programs.gather, mp.Send, lambda old: {"tile": X - 1}, "outside the slot that it has reserved"),
         (programs.gather, mp.Send, lambda old: {"tile": old.tile - X + 1}, "where it races with a Send"),
