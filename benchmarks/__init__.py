@@ -1,0 +1,1 @@
+"""Benchmarks and baselines. They are not part of the package."""
