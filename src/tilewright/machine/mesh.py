@@ -76,6 +76,8 @@ class Noc(Record):
     """What each packet takes of a link beyond its data."""
     buffer_bytes: Amount
     """What a router holds of a stalled packet. The rest keeps the links behind it busy."""
+    linked_multicast: bool
+    """Whether a multicast's packets share one reservation of their tree, or each makes its own."""
 
 
 class Limits(Record):
@@ -91,6 +93,10 @@ class Matrix(Record):
     """The most accurate that the errata allow."""
     phase_cycles: Rate
     """For each fidelity phase of one tile product."""
+    product_cycles: Cycles
+    """What a tile product takes beyond its phases."""
+    held_tiles: Literal[1, 2]
+    """How many tiles of one operand a matmul holds, in a source register's two banks, while the other's stream past."""
     element_cycles: Rate
     """To copy, add or subtract a tile, and for each fidelity phase of an element-wise product."""
     register_tiles: Count
@@ -103,13 +109,11 @@ class Matrix(Record):
 
 class Unpacker(Record):
     bytes_per_cycle: Rate
-    """When one operand is read."""
+    """When one unpacker works at a time, as in a copy or a matmul."""
     dual_bytes_per_cycle: Rate
-    """In all, when two are."""
-    tile_cycles: Cycles
-    """The least that a tile takes, however few its bytes."""
+    """In all, when both do, as for an element-wise operation of two buffers."""
     call_cycles: Cycles
-    """To start one operation, or one step in depth of a matmul."""
+    """To start on one tile, or on one run of a matmul's streamed tiles."""
 
 
 class Packer(Record):
@@ -227,10 +231,10 @@ class Mesh(Record):
 
 
 def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Merge tables key by key. `false` takes a key away, and any other value replaces it whole."""
+    """Merge tables key by key. `false` takes a rate away, and any other value replaces it whole."""
     merged = dict(base)
     for key, value in changes.items():
-        if value is False and key in base:
+        if value is False and isinstance(base.get(key), float):
             del merged[key]
         elif isinstance(value, dict) and isinstance(base.get(key), dict):
             merged[key] = overlay(base[key], value)

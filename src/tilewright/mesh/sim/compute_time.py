@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.ir.dtypes import DType
-from tilewright.ir.index import Expr
+from tilewright.ir.index import Expr, ceil_div
 from tilewright.machine.formats import FACE, Fidelity
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import scalar_ops
@@ -96,18 +96,16 @@ def _work(op: ops.TileOp, sweep: Sweep, machine: Mesh, fidelity: Fidelity) -> tu
     tiles, matrix, vector = sweep.height * sweep.width, machine.matrix, machine.vector
     match op:
         case ops.Matmul():
-            # Along the sub-block's longer side the tiles stream past one that the other source register holds.
-            held, streamed = (op.lhs, op.rhs) if sweep.width >= sweep.height else (op.rhs, op.lhs)
-            step = _unpack_cycles(machine, (streamed, tiles), (held, min(sweep.height, sweep.width)))
-            return op.depth * step, op.depth * tiles * fidelity.phases * matrix.phase_cycles, 0
+            unpack, math = _matmul_step(op, sweep, machine, fidelity)
+            return op.depth * unpack, op.depth * math, 0
         case ops.Unpack():
-            return tiles * _unpack_cycles(machine, (op.source, 1)), tiles * matrix.element_cycles, 0
+            return tiles * _unpack_cycles(machine, op.source), tiles * matrix.element_cycles, 0
         case ops.Combine():
             phases = fidelity.phases if op.primitive == "mul" else 1
-            unpack = _unpack_cycles(machine, (op.lhs, 1), (op.rhs, 1))
+            unpack = _unpack_cycles(machine, op.lhs, op.rhs)
             return tiles * unpack, tiles * phases * matrix.element_cycles, 0
         case ops.Fold():
-            count, unpack = tiles * op.count, _unpack_cycles(machine, (op.source, 1))
+            count, unpack = tiles * op.count, _unpack_cycles(machine, op.source)
             return count * unpack, count * matrix.element_cycles, count * _vector_cycles(op, machine)
         case ops.Vector():
             return 0, 0, tiles * _vector_cycles(op, machine)
@@ -124,13 +122,25 @@ def _vector_cycles(op: ops.Vector | ops.Fold, machine: Mesh) -> float:
     return (machine.vector.float_cycles if op.dtype is DType.F32 else machine.vector.integer_cycles)[op.primitive]
 
 
-def _unpack_cycles(machine: Mesh, *operands: tuple[ops.Tiles, int]) -> float:
-    """One call that reads so many tiles of each operand. Each has an unpacker, and the two share L1's ports."""
-    unpack = machine.unpack
-    sizes = [count * source.buffer.format.tile_bytes for source, count in operands]
-    least = unpack.tile_cycles * max(count for _, count in operands)
-    shared = sum(sizes) / unpack.dual_bytes_per_cycle if len(sizes) > 1 else 0
-    return unpack.call_cycles + max(least, max(sizes) / unpack.bytes_per_cycle, shared)
+def _matmul_step(op: ops.Matmul, sweep: Sweep, machine: Mesh, fidelity: Fidelity) -> tuple[float, float]:
+    """The unpacker's and the matrix unit's times for one step in depth, as llk_unpack_AB_matmul.h orders it.
+
+    The tiles along the sub-block's longer side stream past one or two tiles of the other operand. Holding two saves
+    unpacking, but fills both banks: the next pair can only be loaded during the last product, and after it.
+    """
+    short, long = sorted((sweep.height, sweep.width))
+    operands = (op.lhs, op.rhs) if sweep.width >= sweep.height else (op.rhs, op.lhs)
+    held, streamed = (tiles.buffer.format.tile_bytes / machine.unpack.bytes_per_cycle for tiles in operands)
+    product = fidelity.phases * machine.matrix.phase_cycles + machine.matrix.product_cycles
+    runs = ceil_div(short, machine.matrix.held_tiles)
+    unpack = short * held + runs * (machine.unpack.call_cycles + long * streamed)
+    return unpack, short * long * product + (short - runs) * max(2 * held - product, 0)
+
+
+def _unpack_cycles(machine: Mesh, *sources: ops.Tiles) -> float:
+    """One call that reads a tile of each source. Each has an unpacker, and the two share L1's ports."""
+    unpack, sizes = machine.unpack, [source.buffer.format.tile_bytes for source in sources]
+    return unpack.call_cycles + max(max(sizes) / unpack.bytes_per_cycle, sum(sizes) / unpack.dual_bytes_per_cycle)
 
 
 def _pack_cycles(op: ops.Pack, machine: Mesh, wide_registers: bool) -> tuple[float, float]:

@@ -90,7 +90,7 @@ TENSOR = _record("columns shard_rows shard_columns across first count")
 SWEEP = _record("sections", "setup math lead tail pack unpack_busy matrix_busy vector_busy")
 SCALAR_COST = _record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
 CONSTANTS = _record(
-    "width height grid_x cores endpoints links packet_bytes",
+    "width height grid_x cores endpoints links packet_bytes linked_multicast",
     "link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles dram_cycles "
     "issue_cycles page_cycles sync_cycles fill_cycles",
 )

@@ -111,8 +111,8 @@ def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is
 def _multicast(state: State, number: int, packet: Any, instruction: Any) -> float:
     """Returns when the last acknowledgement has arrived.
 
-    The sender first reserves its whole tree, by a round trip to the furthest core. Data multicasts are linked: they
-    keep the reservation for what follows them, and a semaphore's multicast gives it up.
+    The sender first reserves its whole tree, by a round trip to the furthest core. A linked multicast keeps the
+    reservation for what follows it, and a semaphore's multicast gives it up.
     """
     constants, port, processor = state.constants[0], state.ports[number], state.processors[packet.processor]
     network, sender, corner = processor.network, processor.endpoint, packet.target
@@ -123,7 +123,7 @@ def _multicast(state: State, number: int, packet: Any, instruction: Any) -> floa
     cycles = (packet.bytes + constants.header_bytes) * constants.link_cycles
     if not port.linked:
         cycles += 2 * port.depth * constants.hop_cycles
-    port.linked = instruction.op == Op.MULTICAST
+    port.linked = constants.linked_multicast and instruction.op == Op.MULTICAST
     finish = port.time
     for place in range(port.tree_links):
         finish = max(finish, _occupy(state.links[tree[place]], port.time, cycles))
@@ -137,7 +137,7 @@ def _multicast(state: State, number: int, packet: Any, instruction: Any) -> floa
         for member in range(corner + y * constants.grid_x, corner + y * constants.grid_x + instruction.d):
             hops = state.hops[network, sender, member]
             trip = max(trip, hops + state.hops[network, member, sender])
-            if member != sender and not port.linked:
+            if member != sender and instruction.op == Op.MULTICAST_SEMAPHORE:
                 core = member // constants.grid_x * constants.width + member % constants.grid_x
                 deliver(state, core, instruction.a, packet.value, finish, hops)
     return finish + trip * constants.hop_cycles + constants.write_cycles  # type: ignore[no-any-return]
