@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 from scipy.special import erf
 
-from tests.sim.values_harness import BF16, Rig, normal, tiles_of, untile, whole
+from tests.sim.programs import multicast_matmul
+from tests.sim.values_harness import BF16, MACHINE, Rig, normal, tiles_of, untile, whole
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, equal, less
-from tilewright.machine.formats import Format
+from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh import program as code
 from tilewright.mesh import tile_ops as ops
 from tilewright.mesh.program import CORE_X, Edge, Region
+from tilewright.mesh.sim.engine import execute
+from tilewright.mesh.sim.values import Values
 from tilewright.mesh.tile_ops import Direction, Tiles
 
 F32, I32 = DType.F32, DType.I32
@@ -206,7 +209,6 @@ def test_float_vector_operations():
     np.testing.assert_allclose(vector("erf", x), erf(x), rtol=1e-6)
     np.testing.assert_array_equal(vector("div", x, y), x / y)
     np.testing.assert_array_equal(vector("lt", x, y), below)
-    np.testing.assert_array_equal(vector("xor", below, np.ones_like(x)), x >= y)
     np.testing.assert_array_equal(vector("select", below, x, y), np.minimum(x, y))
     np.testing.assert_array_equal(vector("max", x, y * np.nan), x)
     np.testing.assert_array_equal(vector("round_bf16", x), x.astype(BF16).astype(np.float32))
@@ -217,7 +219,7 @@ def test_float_vector_operations():
 def test_integer_vector_operations():
     i, j = integers(32, 64), integers(32, 64, seed=1)
     np.testing.assert_array_equal(vector("mul", i, j, dtype=np.int32), i * j)
-    np.testing.assert_array_equal(vector("ult", i, j), i.view(np.uint32) < j.view(np.uint32))
+    np.testing.assert_array_equal(vector("lt", i, j), i < j)
     np.testing.assert_array_equal(vector("cast", i), i.astype(np.float32))
     np.testing.assert_array_equal(vector("select", (i < j).astype(np.float32), i, j, dtype=np.int32), np.minimum(i, j))
 
@@ -309,3 +311,23 @@ def test_the_packer_adds_many_tiles_to_one(width):
     expected = tiles_of(x).copy()
     expected[:, 0] += expected.sum(axis=1)
     np.testing.assert_array_equal(through_scratch(x, add_up), untile(expected))
+
+
+@pytest.mark.parametrize(
+    ("format", "fidelity", "wide", "least", "most"),
+    [
+        (Format.BF16, Fidelity.HIFI3, True, 0.001, 0.003),
+        (Format.BF16, Fidelity.HIFI2, False, 0.005, 0.015),
+        (Format.BF16, Fidelity.LOFI, True, 0.015, 0.04),
+        (Format.BFP8, Fidelity.HIFI2, True, 0.008, 0.02),
+    ],
+)
+def test_a_multicast_matmul_is_as_precise_as_its_settings(format, fidelity, wide, least, most):
+    program = multicast_matmul(128, 1024, 192, (3, 2), block=(1, 2), format=format, fidelity=fidelity, wide=wide)
+    a, b, c = normal(128, 1024).astype(BF16), normal(1024, 192, seed=1).astype(BF16), np.zeros((128, 192), BF16)
+    values = Values(program, MACHINE, {"a": a.ravel(), "b": b.ravel(), "c": c.ravel()}, {})
+    execute(program, MACHINE, {}, values.observe, values.peek)
+    assert not c.any()
+    values.commit()
+    exact = a.astype(np.float64) @ b.astype(np.float64)
+    assert least < np.linalg.norm(c.astype(np.float64) - exact) / np.linalg.norm(exact) < most

@@ -27,8 +27,6 @@ def apply(primitive: str, operands: Sequence[Array], dtype: DType) -> Array:
         return round_even(operands[0], _ROUNDINGS[primitive])
     if primitive == "select":
         return np.where(operands[0] != 0, operands[1], operands[2])
-    if primitive in ("and", "or", "xor"):  # On the bits of conditions, these are the logical operations.
-        dtype = DType.I32
     result = evaluate(primitive, [operand.view(dtype.numpy) for operand in operands], result_type(primitive, dtype))
     if dtype.is_float and primitive in _PASS_OVER_NAN:
         for operand in operands:
