@@ -41,9 +41,10 @@ class Writes:
         heads = np.flatnonzero((np.diff(whole, prepend=-2) != 1) | (whole % across == 0))
         pages = np.append(whole[heads], self.pages[cut]).astype(np.int64)
         lengths = np.append(np.diff(heads, append=len(whole)), np.ones(cut.sum(), np.int64))
-        intervals = self.intervals[np.append(np.zeros(len(heads), np.int32), self.masks[cut])]
+        lines = min(TILE, tensor.shape[-2])
+        intervals = self.intervals[np.append(np.zeros(len(heads), np.int32), self.masks[cut]), :lines]
         *leading, row, column = (index[:, None] for index in np.unravel_index(pages, (*outer, down, across)))
-        rows = row * TILE + np.arange(TILE)
+        rows = row * TILE + np.arange(lines)
         low = column * TILE + intervals[..., 0]
         high = np.minimum((column + lengths[:, None] - 1) * TILE + intervals[..., 1], tensor.shape[-1])
         first = tensor.start + sum(i * stride for i, stride in zip((*leading, rows, low), tensor.strides, strict=True))
