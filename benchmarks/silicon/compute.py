@@ -21,8 +21,13 @@ _THROTTLED = ("p150", "20480")
 
 
 def exponentials(folder: Path) -> Iterator[Case]:
-    """In nanoseconds, for every tenth row whose input is in DRAM. The output is taken to be there too."""
-    rows = [row for row in read_rows(folder / "predictor_exp.csv") if row["mem"] == "DRAM"]
+    """In nanoseconds, for every tenth row whose input is in DRAM. The output is taken to be there too.
+
+    Left out: the rows of four dimensions, whose times do not follow their shapes (36 tiles in 1.2 ms, 29,000 in 6 us).
+    """
+    rows = [
+        row for row in read_rows(folder / "predictor_exp.csv") if row["mem"] == "DRAM" and row["shape"].count("x") < 3
+    ]
     for row in rows[::10]:
         *batch, height, width = (1, *map(int, row["shape"].split("x")))
         tiles, format = math.prod(batch) * ceil_div(height, TILE) * ceil_div(width, TILE), _FORMATS[row["dtype"]]
@@ -65,6 +70,7 @@ def matmuls(folder: Path) -> Iterator[Case]:
                 format=_FORMATS[row["dtype"]],
                 fidelity=Fidelity(row["fidelity"].lower()),
                 resident=resident,
+                store=not resident,
             )
             name = f"{m}x{k}x{n} {_FORMATS[row['dtype']]} {row['fidelity']}"
             group = f"tuned matmul in {'L1' if resident else 'DRAM'}"

@@ -1,7 +1,7 @@
 """The network and DRAM experiments, restated as programs.
 
-The measurements do not say which cores took part. We take those nearest to core (0, 0), and deal each core's
-transfers round its peers.
+The measurements do not say which cores took part. We take those nearest to core (0, 0), and let each core
+finish with one peer before it starts on the next, which fits better than dealing its transfers round them.
 """
 
 import math
@@ -89,7 +89,7 @@ def _latency_program(row: dict[str, str], size: int) -> ir.MeshProgram:
     elif receivers == "ONE":
         statement = transfer(Layout.L1, Expr(grid[0] + (row["same_axis"] == "0")))
     else:
-        peer = call("rem", _TURN, peers) + (width * height - peers)
+        peer = call("div", _TURN, count // peers) + (width * height - peers)
         statement = transfer(Layout.L1, call("div", peer, width) * grid[0] + call("rem", peer, width))
     body = _batch(count, statement)
     return _program(cores, network, [_on(0, width, body)] if senders == "ONE" else body)

@@ -51,12 +51,14 @@ def multicast_matmul(
     wide=False,
     multicast=True,
     resident=False,
+    store=True,
 ):
     """`c = a @ b` as the vendor's 2D program does it. Sizes are in elements, and the blocks, in tiles, divide them.
 
     The left column reads `a` and sends it along the rows, and the top row reads `b` and sends it down the columns.
     `b` goes by the reader and `a` by the writer: the other way round, all of a line's reads would share one link.
     Without `multicast`, each core reads its own operands. With `resident`, `a` and `c` are sharded over the cores.
+    Without `store`, the result stays in its buffer, which is where the vendor puts a sharded one.
     """
     width, height = cores
     rows, inner, columns = m // TILE, k // TILE, n // TILE
@@ -90,7 +92,7 @@ def multicast_matmul(
     stream_a = _stream(read_a, 0, ir.Cores(Expr(), Y, width if multicast else 1, 1), (owner, Y))
     stream_b = _stream(read_b, 2, ir.Cores(X, Expr(), 1, height if multicast else 1), (X, Expr()))
     write = ir.Write(c, row * columns + column, ir.Region(block_m, block_n), c_tiles)
-    output = ir.Wait(c_tiles.buffer), write, ir.WriteBarrier(), ir.Pop(c_tiles.buffer)
+    output = ir.Wait(c_tiles.buffer), *[write] * store, ir.WriteBarrier(), ir.Pop(c_tiles.buffer)
     product = _product(a_tiles, b_tiles, c_tiles, (block_m, block_n, *sub_block), inner // depth, wide)
     return assemble(
         cores,

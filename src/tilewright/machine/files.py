@@ -52,7 +52,19 @@ def _load(name: str | Path, folder: Path, parents: tuple[Path, ...], mention: Lo
     document = open_document(path)
     if path.resolve() in parents:
         raise InputError(f"`{name}` is its own base", mention, hint="end the chain of bases at a preset")
-    return _build(document, (*parents, path.resolve()))
+    machine = _build(document, (*parents, path.resolve()))
+    _check_primitives(machine, document)
+    return machine
+
+
+def _check_primitives(machine: Mesh, document: Document) -> None:
+    """The presets list every primitive that the lowering can give to a vector unit."""
+    for table in ("float_cycles", "integer_cycles"):
+        known = sorted({name for preset in presets() for name in getattr(_preset(preset).vector, table)})
+        for name in getattr(machine.vector, table):
+            if name not in known:
+                location = document.locate(("vector", table, name))
+                raise InputError(f"`vector.{table}` cannot list `{name}`", location, hint=suggest(name, known))
 
 
 def _build(document: Document, parents: tuple[Path, ...]) -> Mesh:

@@ -23,6 +23,8 @@ Amount = Cycles
 Rate = Annotated[float, Field(strict=True, ge=1e-3, le=1e9)]
 Share = Annotated[float, Field(strict=True, ge=1e-3, le=1)]
 Position = tuple[Coordinate, Coordinate]
+MAX_CORES = 512
+"""The route tables grow with the square of this."""
 
 
 class Workers(Record):
@@ -48,6 +50,10 @@ class Dram(Record):
     """Of all the banks together, when the network is not the limit."""
     latency_cycles: Cycles
     """What an access takes beyond one to a core's L1 at the same position."""
+    access_cycles: Cycles
+    """The least that an access takes of its bank, however few its bytes."""
+    turnaround_share: Share
+    """The share of its rate that a bank keeps for a write that follows a read, or a read that follows a write."""
     read_alignment: Count
     write_alignment: Count
 
@@ -179,6 +185,9 @@ class Mesh(Record):
         if self.grid[0] > most[0] or self.grid[1] > most[1]:
             message = f"a grid of {self.grid[0]}x{self.grid[1]} needs more than the {most[0]}x{most[1]} workers"
             raise FieldError(["grid"], message, f"use at most {most[0]}x{most[1]} cores")
+        if most[0] * most[1] > MAX_CORES:
+            message = f"{most[0]}x{most[1]} workers are too many to simulate"
+            raise FieldError(["workers"], message, f"describe at most {MAX_CORES}")
         for key, size in zip(("columns", "rows"), self.noc.size, strict=True):
             places = getattr(self.workers, key)
             if max(places) >= size or list(places) != sorted(set(places)):
@@ -215,6 +224,12 @@ class Mesh(Record):
     def __hash__(self) -> int:
         return hash(self.digest)
 
+    def __copy__(self) -> Self:
+        # `model_copy` goes on to change the copy, which must not keep this digest.
+        copy = super().__copy__()
+        copy.__dict__.pop("digest", None)
+        return copy
+
     def position(self, x: int, y: int) -> Position:
         return self.workers.columns[x], self.workers.rows[y]
 
@@ -231,10 +246,10 @@ class Mesh(Record):
 
 
 def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Merge tables key by key. `false` takes a rate away, and any other value replaces it whole."""
+    """Merge tables key by key. `false` takes away a value that is not a flag, and any other value replaces it whole."""
     merged = dict(base)
     for key, value in changes.items():
-        if value is False and isinstance(base.get(key), float):
+        if value is False and not isinstance(base.get(key, False), bool):
             del merged[key]
         elif isinstance(value, dict) and isinstance(base.get(key), dict):
             merged[key] = overlay(base[key], value)

@@ -41,35 +41,41 @@ def execute(
     arguments = {name: _bits(scalars[parameter], dtype) for name, (parameter, dtype) in program.scalars.items()}
     assembly = Assembly(program, machine, arguments, observed=observe is not None)
     code, state = assembly.code, _start(program, machine, assembly)
-    events = CHUNK_EVENTS if observe else 0
-    values = 4 * events + len(code.recorded)
-    log = Log(*(np.empty(events, dtype) for dtype in ("i4", "i4", "f8", "f8", "i4")), np.empty(values, np.int64))
-    run = state.run[0]
+    log, run = _empty_log(CHUNK_EVENTS if observe else 0, code), state.run[0]
     while True:
         run["limit"] = min(run["steps"] + _SLICE_STEPS, MAX_STEPS)
         status = _engine()(state, code, log)
         if observe and run["events"]:
-            observe(Events(*(array[: run["events"]] for array in log[:-1]), values=log.values[: run["values"]]))  # type: ignore[misc]
+            statement, core, start, end, first = (array[: run["events"]] for array in log[:-1])
+            observe(Events(statement, core, start, end, first, log.values[: run["values"]]))
             run["events"] = run["values"] = 0
         if status == Status.FINISHED:
             return _timing(state, code, machine)
-        processor = state.processors[run["processor"]]
+        processor, registers = state.processors[run["processor"]], state.registers[run["processor"]]
         instruction = code.instructions[processor["pc"]]
+        place = int(instruction["statement"])
         if status == Status.PEEKING:
             assert peek, "the program's control depends on data"
-            state.registers[run["processor"], instruction["a"]] = peek(
-                *map(int, (instruction["statement"], processor["core"]))
-            )
+            registers[instruction["a"]] = peek(place, int(processor["core"]))
         elif status == Status.NO_SUCH_CORE:
-            x, y = state.registers[run["processor"], [instruction["b"], instruction["c"]]]
-            raise CheckError(
-                f"a transfer to the cores from ({x}, {y}) on leaves the program's {program.cores[0]}x{program.cores[1]}",
-                program.statements[instruction["statement"]][1].location or program.location,
-                hint="this is a fault in Tilewright's lowering: please report it",
-            )
+            raise _no_such_core(program, place, registers[instruction["b"]], registers[instruction["c"]])
         elif run["steps"] > MAX_STEPS:
             message = f"simulating `{program.name}` takes more than {MAX_STEPS:,} steps"
             raise UnsupportedError(message, program.location, hint="launch it on a smaller problem")
+
+
+def _empty_log(events: int, code: Code) -> Log:
+    statement, core, first = np.empty((3, events), np.int32)
+    start, end = np.empty((2, events))
+    return Log(statement, core, start, end, first, values=np.empty(4 * events + len(code.recorded), np.int64))
+
+
+def _no_such_core(program: MeshProgram, place: int, x: int, y: int) -> CheckError:
+    return CheckError(
+        f"a transfer to the cores from ({x}, {y}) on leaves the program's {program.cores[0]}x{program.cores[1]}",
+        program.statements[place][1].location or program.location,
+        hint="this is a fault in Tilewright's lowering: please report it",
+    )
 
 
 @cache
@@ -148,6 +154,7 @@ def _constants(program: MeshProgram, machine: Mesh) -> Array:
         "dram_cycles": machine.dram.latency_cycles,
         "fill_cycles": 1 / machine.scalar.fill_bytes_per_cycle,
         **vars(noc),
+        **vars(machine.dram),
         **vars(machine.scalar),
     }
     return np.array([tuple(values[name] for name in layout.CONSTANTS.names or ())], layout.CONSTANTS)

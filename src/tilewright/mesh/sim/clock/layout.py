@@ -92,7 +92,7 @@ SCALAR_COST = _record("", "element_cycles face_row_cycles element_dram_bytes fac
 CONSTANTS = _record(
     "width height grid_x cores endpoints links packet_bytes linked_multicast",
     "link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles dram_cycles "
-    "issue_cycles page_cycles sync_cycles fill_cycles",
+    "access_cycles turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
 )
 
 # The state. `time` is the processor's clock, or for the compute processor its unpacker's. `tile` and `part` say how
@@ -101,6 +101,7 @@ PROCESSOR = _record("pc core endpoint network awaits tile part", "time start mat
 TRAFFIC = _record("waiting", "done")
 QUEUE = _record("pushed popped")
 SEMAPHORE = _record("value", "time")
+# A link's `mark` is the last multicast tree to list it. A bank's says whether it was last written.
 LINK = _record("mark", "free busy")
 # `tree` is the multicast instruction and corner whose links the port has listed. `linked` says that it holds them.
 PORT = _record("head tail tree corner tree_links depth linked", "time")

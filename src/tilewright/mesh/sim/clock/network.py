@@ -1,8 +1,8 @@
 """Packets crossing the networks, one at a time from each port.
 
 A packet waits in order at the port that holds its data: its writer's, or that of the bank or core that is read. When
-it leaves, it takes its turn on every link of its route at once, as cut-through forwarding allows, and its tail
-arrives when the slowest of them is done. A link cannot let go of a packet until the next has room for it, so
+it leaves, it books each link of its route in order, from when its head can get there: forwarding is cut-through, so
+on an idle route it holds them all at once. A link cannot let go of a packet until the next has room for it, so
 congestion spreads back along the route, and at last holds up the port. A DRAM bank is one more link, shared by all
 the networks.
 """
@@ -89,22 +89,28 @@ def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is
         latency += constants.read_cycles
     else:
         latency += constants.write_cycles + state.hops[network, target, source] * constants.hop_cycles
-    finish = banked = 0.0
-    bank = max(source, target) - constants.cores
-    if bank >= 0:
-        finish = banked = _occupy(state.links[constants.links + bank], now, packet.bytes * constants.bank_cycles)
+    banked = 0.0
+    if max(source, target) >= constants.cores:
+        bank = state.links[constants.links + max(source, target) - constants.cores]
+        service = max(packet.bytes * constants.bank_cycles, constants.access_cycles)
+        if bank.mark == is_read:
+            bank.mark = not is_read
+            service /= constants.turnaround_share
+        banked = _occupy(bank, now, service)
         latency += constants.dram_cycles
         state.run[0].dram_bytes += packet.bytes
+    path, crossed = state.paths[network, source, target], now + cycles
+    for step in range(hops + 2):
+        link = state.links[np.uint64(path[np.uint64(step)])]
+        link.busy += cycles
+        link.free = crossed = max(crossed, link.free + cycles)
     release = 0.0 if is_read else banked
-    path, buffered = state.paths[network, source, target], constants.buffer_cycles
     for step in range(hops + 1, -1, -1):
         link = state.links[np.uint64(path[np.uint64(step)])]
-        crossed = _occupy(link, now, cycles)
-        finish = max(finish, crossed)
-        link.free = release = max(crossed, release - buffered)
+        link.free = release = max(link.free, release - constants.buffer_cycles)
     port.time = max(release, banked if is_read else 0.0)
     port.linked = 0
-    return finish + latency  # type: ignore[no-any-return]
+    return max(crossed, banked) + latency  # type: ignore[no-any-return]
 
 
 @compiled
@@ -120,7 +126,8 @@ def _multicast(state: State, number: int, packet: Any, instruction: Any) -> floa
     if port.tree != shape or port.corner != corner:
         port.tree, port.corner, port.linked = shape, corner, 0
         _grow_tree(state, number, network, sender, instruction)
-    cycles = (packet.bytes + constants.header_bytes) * constants.link_cycles
+    # Each receiver acknowledges each packet, and the sender takes in one acknowledgement a cycle.
+    cycles = max((packet.bytes + constants.header_bytes) * constants.link_cycles, instruction.d * instruction.e - 1)
     if not port.linked:
         cycles += 2 * port.depth * constants.hop_cycles
     port.linked = constants.linked_multicast and instruction.op == Op.MULTICAST

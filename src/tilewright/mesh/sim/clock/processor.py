@@ -24,8 +24,8 @@ _SEMAPHORE_BYTES = 4
 def advance(state: State, code: Code, log: Log) -> int:
     """Run until nobody can act, the log is full, the steps reach their limit or a processor needs the host."""
     run = state.run[0]
-    while state.agenda[1] != agenda.NEVER:
-        actor = state.agenda[1] & ((1 << agenda.ACTOR_BITS) - 1)
+    actor = run.processor  # It takes up its turn again, so that a pause changes nothing.
+    while True:
         if actor >= len(state.processors):
             network.transmit(state, code, actor)
         else:
@@ -33,7 +33,9 @@ def advance(state: State, code: Code, log: Log) -> int:
             if status != Status.FINISHED.value:
                 run.processor = actor
                 return status
-    return Status.FINISHED.value
+        if state.agenda[1] == agenda.NEVER:
+            return Status.FINISHED.value
+        actor = state.agenda[1] & ((1 << agenda.ACTOR_BITS) - 1)
 
 
 @compiled
