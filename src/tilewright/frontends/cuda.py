@@ -33,6 +33,7 @@ def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Calla
     patches.set(torch.autograd, "_engine_run_backward", backward_in_mode)
     patches.set(torch, "set_default_device", lambda where: set_default_device("cpu" if _is_cuda(where) else where))
     patches.set(torch.Tensor, "is_cuda", property(lambda tensor: _user_is_asking()))
+    patches.set(torch.cpu, "set_stream", lambda stream: None)  # For `getattr(torch, device.type).set_stream`.
     patches.set(torch, "Generator", _generator_class(torch.Generator))
     for name, answer in _answers(device, clock).items():
         patches.set(torch.cuda, name, _for_the_user(answer, getattr(torch.cuda, name)))
@@ -98,7 +99,7 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
     stream = SimpleNamespace(cuda_stream=0, synchronize=always(None), wait_stream=always(None))
     return {
         **dict.fromkeys(("is_available", "is_bf16_supported"), always(True)),
-        **dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"), always(None)),
+        **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), always(None)),
         **dict.fromkeys(("device", "stream"), always(nullcontext())),
         **dict.fromkeys(("current_stream", "default_stream", "Stream"), always(stream)),
         "device_count": always(1),
@@ -110,7 +111,31 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
     }
 
 
+def _in_float32(torch: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Compute on 16-bit floats as a GPU does, in fp32 with one rounding.
+
+    Scripts check kernels against these functions. The CPU's own 16-bit versions are a hundred times slower, or sum
+    gradients in 16 bits and so fail the script's tolerance.
+    """
+    dtypes = {value.dtype for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)}
+    if (
+        dtypes not in ({torch.float16}, {torch.bfloat16})
+        or "out" in kwargs
+        or torch.dtype in map(type, (*args, *kwargs.values()))
+    ):
+        return function(*args, **kwargs)
+
+    def widen(value: Any) -> Any:
+        return value.float() if isinstance(value, torch.Tensor) else value
+
+    return function(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()}).to(dtypes.pop())
+
+
 def _redirecting_mode(torch: Any) -> Any:
+    functional = torch.nn.functional
+    accumulating = {getattr(owner, name) for owner in (torch, torch.Tensor) for name in ("matmul", "mm", "bmm")}
+    accumulating |= {torch.Tensor.__matmul__, functional.linear, functional.layer_norm}
+
     def on_gpu(tensor: Any) -> bool:
         return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "tilewright_on_gpu")
 
@@ -133,6 +158,8 @@ def _redirecting_mode(torch: Any) -> Any:
                 return function("cpu") if _is_cuda(where) and _user_is_asking() else where
             if function in (torch.Tensor.cuda, torch.Tensor.cpu):
                 return move(args[0], args[0].cpu(), to_gpu=function is torch.Tensor.cuda)
+            if function in accumulating and args and type(args[0]) is torch.Tensor:  # Not a tracer's fake tensor.
+                return _in_float32(torch, function, args, kwargs)
             if function is torch.Tensor.pin_memory:
                 return args[0]
             if wanted := _is_cuda(kwargs.get("device")) or type(kwargs.get("device")) is int:

@@ -23,6 +23,8 @@ class Buffer:
     view: View
 
     def load(self, offsets: Array, mask: Array, other: Array) -> Array:
+        if not mask.any():
+            return other
         places = offsets.astype(np.int64, copy=False)
         if self.view.start:
             places = places + self.view.start

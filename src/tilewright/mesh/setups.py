@@ -2,7 +2,8 @@
 
 The compute processor has three units that each hold one configuration at a time. An operation runs only if the units
 that it uses are configured for it, and a `Setup` of the operation does that. The matrix product and the vector unit's
-routines program the same address registers (ADDR_MOD_5 and 6 in tt-llk), so setting up either undoes the other.
+routines share the replay buffer and some address registers, so setting up either undoes the other. The same holds for
+an unpack that transposes.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ class _Unit(Enum):
 
 
 _Configuration = dict[_Unit, tuple[Hashable, ...]]
+_TRANSPOSE = "transpose"
 
 
 def place_setups(sweep: Sweep) -> Sweep:
@@ -53,17 +55,22 @@ def place_setups(sweep: Sweep) -> Sweep:
 
 def _configure(held: _Configuration, op: TileOp) -> None:
     needs = _needs(op)
-    if isinstance(op, Matmul):
+    if _replays(needs):
         held.pop(_Unit.VECTOR, None)
-    elif _Unit.VECTOR in needs and Matmul in held.get(_Unit.OPERANDS, ()):
+    elif _Unit.VECTOR in needs and _replays(held):
         del held[_Unit.OPERANDS]
     held |= needs
+
+
+def _replays(configuration: _Configuration) -> bool:
+    """Whether the operands' unit keeps instructions in the replay buffer."""
+    return configuration.get(_Unit.OPERANDS, (None,))[0] in (Matmul, _TRANSPOSE)
 
 
 def _needs(op: TileOp) -> _Configuration:
     match op:
         case Unpack():
-            return {_Unit.OPERANDS: (Unpack, _kind(op.source), op.transpose)}
+            return {_Unit.OPERANDS: (_TRANSPOSE if op.transpose else Unpack, _kind(op.source))}
         case Combine():
             return {_Unit.OPERANDS: (Combine, op.primitive, _kind(op.lhs), _kind(op.rhs))}
         case Matmul():
@@ -71,7 +78,7 @@ def _needs(op: TileOp) -> _Configuration:
         case Vector():
             return {_Unit.VECTOR: (Vector, op.primitive, op.dtype)}
         case Fold():
-            return {_Unit.OPERANDS: (Unpack, _kind(op.source), False), _Unit.VECTOR: (Vector, op.primitive, op.dtype)}
+            return {_Unit.OPERANDS: (Unpack, _kind(op.source)), _Unit.VECTOR: (Vector, op.primitive, op.dtype)}
         case Collapse():
             return {_Unit.VECTOR: (Collapse, op.primitive, op.dtype, op.direction)}
         case Cumsum():

@@ -12,6 +12,9 @@ from triton.runtime.jit import TensorWrapper
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.launch import Argument, Tensor
 
+Leaf = tuple[str, str, Any]
+"""A parameter's name, its Triton type and its value."""
+
 
 class HostTensor:
     """A NumPy array or a `Tensor`, with the few methods of a torch tensor that Triton calls."""
@@ -46,8 +49,8 @@ def adapt(value: Any) -> Any:
     return value
 
 
-def leaves(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
-    """The name, Triton type and value of each TTIR parameter that one Python parameter becomes."""
+def leaves(name: str, kind: Any, value: Any) -> Iterator[Leaf]:
+    """The TTIR parameters that one Python parameter becomes."""
     if isinstance(kind, tuple):
         for label, part, item in zip(getattr(value, "_fields", range(len(kind))), kind, value, strict=True):
             yield from leaves(f"{name}.{label}", part, item)

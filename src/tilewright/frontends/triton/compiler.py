@@ -99,7 +99,7 @@ def _simplify(module: Any, metadata: dict[str, Any]) -> Any:
     passes.common.add_cse(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "simplify")
-    metadata.update(name=module.get_entry_func_name(), shared=0)
+    metadata.update(name=module.get_entry_func_name(), shared=1)  # Unknown until planned, but scripts divide by it.
     return module
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from triton.backends.driver import DriverBase
 
@@ -31,6 +32,8 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
         """While this is a list, launches are added to it and do not run."""
         self.tuned: dict[Any, Any] = {}
         """The configuration chosen on this device, by tuner and key."""
+        self.exposed: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        """The torch tensors whose address the script has taken, by `id`."""
         self._seconds: float | None = None
 
     @classmethod

@@ -1,16 +1,21 @@
-"""Turns the errors of Triton's own front end into diagnostics."""
+"""Diagnostics for what Triton itself refuses: a kernel, a grid or arguments."""
 
 from __future__ import annotations
 
 import inspect
+import operator
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from triton.compiler.code_generator import CodeGenerator
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime.jit import mangle_type
 
-from tilewright.diagnostics import KernelError, Location
+from tilewright.diagnostics import InputError, KernelError, Location, suggest
+from tilewright.frontends.triton.arguments import adapt
+from tilewright.frontends.triton.compiler import Options
 from tilewright.frontends.triton.ttir import is_library
 
 
@@ -20,6 +25,41 @@ def definition_of(kernel: Any) -> Location:
         kernel = kernel.fn
     decorators = next(n for n, line in enumerate(kernel.raw_src) if line.lstrip().startswith("def "))
     return Location(kernel.fn.__code__.co_filename, kernel.starting_line_number + decorators)
+
+
+def check_grid(grid: Any, kernel: Any) -> Sequence[int]:
+    with suppress(TypeError):
+        sizes = [operator.index(size) for size in grid]
+        if 1 <= len(sizes) <= 3 and all(0 <= size < 2**31 for size in sizes):
+            return sizes
+    raise InputError(
+        f"the grid must be one to three whole numbers from 0 to 2**31 - 1, but it is {grid!r}",
+        definition_of(kernel),
+        hint="launch with a tuple, as in `kernel[(triton.cdiv(size, block),)](...)`",
+    )
+
+
+def check_arguments(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Raise a diagnostic if the arguments explain why Triton refused a launch."""
+    where, known = definition_of(kernel), [*kernel.arg_names, *vars(Options()), "warmup"]
+    for name in kwargs:
+        if name not in known:
+            raise InputError(
+                f"`{name}` is neither a parameter nor an option", where, hint=suggest(name, known)
+            ) from None
+    try:
+        bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kernel.arg_names if name in kwargs})
+    except TypeError as error:
+        hint = f"the parameters are {', '.join(kernel.arg_names)}"
+        raise InputError(f"the launch does not fit the kernel: {error}", where, hint=hint) from None
+    for parameter in kernel.params:
+        value = bound.arguments.get(parameter.name)
+        try:
+            hash(value) if parameter.is_constexpr else mangle_type(adapt(value))
+        except (TypeError, KeyError):
+            kind = type(value).__name__ + (f" of {value.dtype}" if hasattr(value, "dtype") else "")
+            hint = "pass a tensor of integers or floats, a number, None or a tuple of those"
+            raise InputError(f"Triton cannot take `{parameter.name}`, which is a {kind}", where, hint=hint) from None
 
 
 def diagnose(error: CompilationError, kernel: Any) -> KernelError:

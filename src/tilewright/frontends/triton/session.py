@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,11 +17,13 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.diagnostics import InputError
 from tilewright.frontends.cuda import stand_in_for_cuda
+from tilewright.frontends.helion import bypass_autotuner
 from tilewright.frontends.patching import Patches
 from tilewright.frontends.triton import timing
+from tilewright.frontends.triton.addresses import watch_addresses
 from tilewright.frontends.triton.arguments import adapt
 from tilewright.frontends.triton.driver import TilewrightDriver
-from tilewright.frontends.triton.errors import diagnose
+from tilewright.frontends.triton.errors import check_arguments, check_grid, diagnose
 from tilewright.ir.launch import Device, Launch
 
 _RUN = JITFunction.run
@@ -35,6 +37,8 @@ def launching_on(device: Device) -> Iterator[None]:
     with _driving(device) as driver, Patches() as patches:
         _patch_benchmarks(patches)
         patches.once_imported("torch", lambda torch: stand_in_for_cuda(patches, torch, device, driver.clock))
+        patches.once_imported("torch", lambda torch: watch_addresses(patches, torch, driver.exposed))
+        patches.once_imported("helion.runtime.kernel", lambda module: bypass_autotuner(patches, module))
         yield
 
 
@@ -74,10 +78,17 @@ def _patch_benchmarks(patches: Patches) -> None:
 
 
 def _run(kernel: Any, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
+    def checked_grid(named: dict[str, Any]) -> Sequence[int]:
+        return check_grid(grid(named) if callable(grid) else grid, kernel)
+
+    adapted = {name: adapt(value) for name, value in kwargs.items()}
     try:
-        return _RUN(kernel, *map(adapt, args), grid=grid, **{name: adapt(value) for name, value in kwargs.items()})
+        return _RUN(kernel, *map(adapt, args), grid=checked_grid, **adapted)
     except CompilationError as error:
         raise diagnose(error, kernel) from None
+    except (TypeError, KeyError):
+        check_arguments(kernel, args, kwargs)
+        raise
 
 
 def _check_descriptor(descriptor: Any) -> None:

@@ -11,7 +11,6 @@ import triton
 
 from tilewright.diagnostics import InputError, TilewrightError
 from tilewright.frontends.triton.errors import definition_of
-from tilewright.ir.launch import Tensor
 
 
 def do_bench(
@@ -39,11 +38,12 @@ def do_bench_cudagraph(fn: Callable[[], Any], rep: int = 20, *args: Any, **kwarg
 
 def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """Stands in for `Autotuner.run`. The choices stay with the driver, so none leaks to another device."""
-    tuned = triton.runtime.driver.active.tuned
+    driver = triton.runtime.driver.active
+    tuned = driver.tuned
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     named = tuner.nargs | kwargs
     dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-    key = (tuner, *(_hashable(named.get(name)) for name in tuner.keys), *dtypes)
+    key = (tuner, *(getattr(named.get(name), "shape", None) or named.get(name) for name in tuner.keys), *dtypes)
 
     def run(config: Any) -> Any:
         if config.pre_hook is not None:
@@ -55,22 +55,22 @@ def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if repeated := sorted({name for config in configs for name in config.kwargs if name in named}):
             message = f"`{repeated[0]}` is given at the launch, and by `@triton.autotune` too"
             raise InputError(message, definition_of(tuner), hint="leave it out of the launch")
-        tuned[key] = _fastest(tuner, configs, run) if len(configs) > 1 else configs[0]
-        if len(configs) > 1:
-            _reset(tuner, named | tuned[key].all_kwargs())
+        if len(configs) == 1:
+            tuned[key] = configs[0]
+        elif driver.device is None:
+            message = "choosing among the configurations of `@triton.autotune` needs a device"
+            raise InputError(message, definition_of(tuner), hint="name a machine")
+        else:
+            tuned[key] = fastest(configs, run)
+            if driver.diverted is None:
+                _reset(tuner, named | tuned[key].all_kwargs())
     tuner.best_config = tuned[key]
     return run(tuned[key])
 
 
-def _hashable(value: Any) -> Any:
-    return value.shape if isinstance(value, np.ndarray | Tensor) else value
-
-
-def _fastest(tuner: Any, configs: Sequence[Any], run: Callable[[Any], Any]) -> Any:
+def fastest(configs: Sequence[Any], run: Callable[[Any], Any]) -> Any:
+    """The configuration whose launches the device estimates to be quickest. One that cannot run loses."""
     driver = triton.runtime.driver.active
-    if driver.device is None:
-        message = "choosing among the configurations of `@triton.autotune` needs a device"
-        raise InputError(message, definition_of(tuner), hint="name a machine")
     seconds, errors = {}, []
     for place, config in enumerate(configs):
         try:
@@ -86,8 +86,6 @@ def _fastest(tuner: Any, configs: Sequence[Any], run: Callable[[Any], Any]) -> A
 
 def _reset(tuner: Any, named: dict[str, Any]) -> None:
     """Triton clears the `reset_to_zero` tensors once tuning is over, and some kernels count on it."""
-    if triton.runtime.driver.active.diverted is not None:
-        return
     if tuner.user_defined_pre_hook:
         tuner.pre_hook(named, reset_only=True)
         return

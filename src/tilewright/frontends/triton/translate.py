@@ -2,39 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import UnknownLoc
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
 from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
+from tilewright.frontends.triton.addresses import pointer_at
 from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
 from tilewright.frontends.triton.rules import RULES
 from tilewright.frontends.triton.ttir import Refusal, attribute, name_of, parse_functions, type_of, user_line
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
+from tilewright.ir.dtypes import DType
 
-_NO_ADDRESSES = "tensors have no addresses here: pass each as an argument, or in a tuple, and compute with offsets"
 _REFUSALS = {
-    "tt.int_to_ptr": ("making a pointer from an integer", _NO_ADDRESSES),
-    "tt.ptr_to_int": ("reading a pointer as an integer", _NO_ADDRESSES),
+    "tt.ptr_to_int": ("reading a pointer as an integer", "compute with offsets from the start of the tensor"),
     "tt.elementwise_inline_asm": ("inline assembly", "write it with the operations of `triton.language`"),
     "tt.dot_scaled": ("`tl.dot_scaled`", "apply the scales to the operands, then use `tl.dot`"),
     "tt.map_elementwise": ("`tl.map_elementwise`", "apply the function to whole tiles, with `tl.where` for branches"),
 }
 
 
-def translate(text: str, parameters: Sequence[str], pad_with_nan: Collection[str]) -> tw.KernelOp:
-    """The kernel of a TTIR module. `pad_with_nan` names descriptors among its flattened parameters."""
-    functions = parse_functions(text)
+@dataclass(frozen=True)
+class Source:
+    """A TTIR module, with what only the launch knows about its parameters."""
+
+    ttir: str
+    parameters: tuple[str, ...]
+    pad_with_nan: frozenset[str]
+    """The descriptors among the parameters that do."""
+    addressed: tuple[DType, ...]
+    """The tensors that are reached by address. Their parameters follow TTIR's own."""
+
+
+def translate(source: Source) -> tw.KernelOp:
+    functions = parse_functions(source.ttir)
     name, function = next(iter(functions.items()))
-    kernel = tw.KernelOp(name, parameters, Region(body := Block()))
+    kernel = tw.KernelOp(name, source.parameters, Region(body := Block()))
     kernel.location = user_line(function.location) or UnknownLoc()
     builder = Builder(body, kernel.location)
     try:
-        arguments = _declare(builder, function, parameters, pad_with_nan)
-        _Function(builder, functions).run(function.regions[0], arguments)
+        arguments = _declare(builder, function, source)
+        _Function(builder, functions, body.args[len(arguments) :]).run(function.regions[0], arguments)
     except Refusal as refusal:
         raise refusal.at(kernel.location) from None
     builder.location = kernel.location
@@ -42,18 +53,20 @@ def translate(text: str, parameters: Sequence[str], pad_with_nan: Collection[str
     return kernel
 
 
-def _declare(builder: Builder, function: Operation, names: Sequence[str], pad_with_nan: Collection[str]) -> list[Value]:
+def _declare(builder: Builder, function: Operation, source: Source) -> list[Value]:
     """Give the kernel its parameters. Triton passes a descriptor's shape and strides right after it."""
-    types = [type_of(argument) for argument in function.regions[0].blocks[0].args]
-    for place, kind in enumerate(types):
-        element = tw.value_type(kind.dtype)
-        builder.block.insert_arg(tw.BufferType(element) if kind.is_pointer or kind.is_descriptor else element, place)
+    kinds = [type_of(argument) for argument in function.regions[0].blocks[0].args]
+    types = [(kind.dtype, kind.is_pointer or kind.is_descriptor) for kind in kinds]
+    for dtype in source.addressed:
+        types += [(dtype, True), (DType.I64, False), (DType.I64, False)]
+    for place, (dtype, is_buffer) in enumerate(types):
+        builder.block.insert_arg(tw.BufferType(tw.value_type(dtype)) if is_buffer else tw.value_type(dtype), place)
     values: list[Value] = []
-    for name, kind, argument in zip(names, types, builder.block.args, strict=True):
+    for kind, name, argument in zip(kinds, source.parameters, builder.block.args, strict=False):
         if kind.is_descriptor:
             extents = builder.block.args[argument.index + 1 :][: 2 * len(kind.shape)]
             base = start_of(builder, argument)
-            values.append(memory.describe(builder, base, extents, pads_with_nan=name in pad_with_nan))
+            values.append(memory.describe(builder, base, extents, pads_with_nan=name in source.pad_with_nan))
         else:
             values.append(start_of(builder, argument) if kind.is_pointer else argument)
     return values
@@ -65,6 +78,7 @@ class _Function:
 
     builder: Builder
     functions: Mapping[str, Operation]
+    hidden: Sequence[BlockArgument]
     values: dict[SSAValue, Value] = field(default_factory=dict)
     postdominators: dict[Block, list[Block]] = field(default_factory=dict)
 
@@ -125,7 +139,9 @@ class _Function:
                 return self._combine(op, _plain(operands))
             case "tt.call":
                 callee = self.functions[attribute(op, "callee")]
-                return _Function(self.builder, self.functions).run(callee.regions[0], operands)
+                return _Function(self.builder, self.functions, self.hidden).run(callee.regions[0], operands)
+            case "tt.int_to_ptr":
+                return [pointer_at(self.builder, op, _plain(operands)[0], self.hidden)]
             case _ if name in RULES:
                 results = RULES[name](self.builder, op, *operands)
                 return results if isinstance(results, Sequence) else [] if results is None else [results]

@@ -21,7 +21,9 @@ def eliminate_dead_code(root: Operation) -> None:
       yield add(%a, %i), mul(%b, %b)         =>       yield add(%a, %i)
     store %s                                        store %s
     """
-    pending: list[_Node] = [op for op in root.walk() if op.has_trait(MemoryWriteEffect) or isinstance(op, tw.KernelOp)]
+    # A `while` stays because it may be waiting for another program.
+    roots = (op for op in root.walk() if op.has_trait(MemoryWriteEffect) or isinstance(op, tw.KernelOp | tw.WhileOp))
+    pending: list[_Node] = list(roots)
     live = set(pending)
     while pending:
         for node in _needs(pending.pop()):

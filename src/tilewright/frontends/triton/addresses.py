@@ -1,0 +1,74 @@
+"""Tensors that a kernel reaches by address, as a grouped GEMM does through a table of `data_ptr()`s.
+
+Each tensor whose address the script took, and then passed to the launch, becomes three more parameters: its buffer and
+the bounds of its addresses. A pointer made from an integer is then a choice among those buffers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from tilewright.frontends.patching import Patches
+from tilewright.frontends.triton.arguments import HostTensor, Leaf, as_tensor
+from tilewright.frontends.triton.pointers import Pointer
+from tilewright.frontends.triton.ttir import Refusal, type_of
+from tilewright.ir.builder import Builder
+from tilewright.ir.dialect import dtype_of
+from tilewright.ir.dtypes import Array, DType
+
+_TYPES = {dtype.numpy.name: dtype for dtype in DType} | {f"uint{bits}": DType(f"i{bits}") for bits in (8, 16, 32, 64)}
+
+
+def watch_addresses(patches: Patches, torch: Any, exposed: MutableMapping[int, Any]) -> None:
+    address_of = torch.Tensor.data_ptr
+
+    def data_ptr(tensor: Any) -> Any:
+        # A view is often gone as soon as its address is read, but the tensor behind it lives on.
+        owner = tensor if tensor._base is None else tensor._base
+        exposed[id(owner)] = owner
+        return address_of(tensor)
+
+    patches.set(torch.Tensor, "data_ptr", data_ptr)
+
+
+def addressed_tensors(leaves: Sequence[Leaf], exposed: Iterable[Any]) -> Iterator[tuple[DType, Array]]:
+    """The tensors, among those whose address was taken, into which some 64-bit argument points."""
+    tables = [as_tensor(value, DType.I64) for _, kind, value in leaves if kind in ("*i64", "*u64")]
+    tables += [np.array(value % 2**63) for _, kind, value in leaves if kind in ("i64", "u64")]
+    addresses = np.concatenate([[0], *(table.ravel() for table in tables if isinstance(table, np.ndarray))])
+    for tensor in exposed:
+        dtype = _TYPES.get(str(tensor.dtype).removeprefix("torch."))
+        if dtype is not None and isinstance(array := as_tensor(tensor, dtype), np.ndarray):
+            low, high = np.lib.array_utils.byte_bounds(array)
+            if ((low <= addresses) & (addresses < high)).any():
+                yield dtype, array
+
+
+def hidden_leaves(place: int, array: Array) -> list[Leaf]:
+    low, high = np.lib.array_utils.byte_bounds(array)
+    name = f"addressed.{place}"
+    return [(name, "*", HostTensor(array)), (f"{name}.low", "i64", low), (f"{name}.high", "i64", high)]
+
+
+def pointer_at(builder: Builder, op: Operation, address: SSAValue, hidden: Sequence[BlockArgument]) -> Pointer:
+    """An address inside none of the tensors becomes an offset outside the first."""
+    result = type_of(op.results[0])
+    triples = [hidden[start : start + 3] for start in range(0, len(hidden), 3)]
+    triples = [triple for triple in triples if dtype_of(triple[0]) == result.dtype]
+    if not triples:
+        raise Refusal(
+            f"making a pointer from an integer that is not the `data_ptr()` of a torch tensor of {result.dtype}",
+            "pass each tensor as an argument, or in a tuple",
+        )
+    first, first_low, _ = triples[0]
+    which, base = builder.constant(first.index, DType.I32, result.shape), builder.splat(first_low, result.shape)
+    for buffer, *bounds in triples[1:]:
+        low, high = (builder.splat(bound, result.shape) for bound in bounds)
+        inside = builder.apply("and", builder.apply("le", low, address), builder.apply("lt", address, high))
+        which, base = builder.apply("select", inside, buffer.index, which), builder.apply("select", inside, low, base)
+    offsets = builder.apply("div", builder.apply("sub", address, base), result.dtype.numpy.itemsize)
+    return Pointer(tuple(triple[0] for triple in triples), offsets, which if len(triples) > 1 else None)

@@ -1,0 +1,74 @@
+"""Analysis: from a launch to a nest of values over the fewest, longest axes that the kernel's meaning allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tilewright.diagnostics import UnsupportedError
+from tilewright.ir.launch import Launch
+from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis import ordering
+from tilewright.mesh.analysis.axes import identify_axes, merge_axes, split_divisions
+from tilewright.mesh.analysis.lift import Lifter, Reading
+from tilewright.mesh.analysis.naming import name_axes
+from tilewright.mesh.analysis.nest import Nest
+from tilewright.mesh.analysis.simplify import expand_degenerate, settle_carried, simplify, sum_loops
+from tilewright.mesh.analysis.space import recover_space
+from tilewright.mesh.analysis.tails import fill_tiles, shrink_axes
+from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
+
+
+@dataclass(frozen=True)
+class Analysis:
+    nest: Nest
+    vector: tuple[str, ...]
+    parallel: tuple[str, ...]
+    whole: frozenset[str]
+
+
+def analyse(launch: Launch) -> Analysis:
+    choice = _vectorize(launch, Reading())
+    if choice.nest.all(n.Define):
+        other = _vectorize(launch, Reading(scalar_addresses=False))
+        choice = other if other.cost < choice.cost else choice
+    nest = choice.nest
+    for axis in choice.vector:
+        if axis in nest.bound:
+            nest = fill_tiles(nest, axis)
+    nest, vector = name_axes(nest, choice.vector)
+    return Analysis(nest, vector, parallel_axes(nest), whole_axes(nest))
+
+
+def _vectorize(launch: Launch, reading: Reading) -> Choice:
+    """Read the kernel hopefully, and then more carefully for as long as a hope turns out to be unfounded."""
+    lifter = Lifter(launch, reading)
+    nest = lifted = sum_loops(simplify(settle_carried(lifter.lift())))
+    trips = lifter.unordered & set(nest.extents)
+    if reading.sum_atomics:
+        nest = ordering.sum_atomics(nest)
+    tangled = reading.tangled | ordering.overlapping_memories(nest, trips)
+    nest = _normalize(ordering.freeze_lanes(nest, tangled))
+    tangled |= ordering.revisited_memories(nest, lifter.repeating)
+    atomics = {store.memory.name for store in lifted.all(n.Store) if store.primitive}
+    if reading.sum_atomics and tangled & atomics:
+        return _vectorize(launch, replace(reading, sum_atomics=False))
+    if trips and tangled:
+        return _vectorize(launch, replace(reading, parallel_loops=False))
+    if not tangled <= reading.tangled:
+        return _vectorize(launch, replace(reading, tangled=frozenset(tangled)))
+    try:
+        return choose_vector_axes(nest)
+    except UnsupportedError:
+        if not trips:
+            raise
+    return _vectorize(launch, replace(reading, parallel_loops=False))
+
+
+def _normalize(nest: Nest) -> Nest:
+    nest = expand_degenerate(nest)
+    while True:
+        before = nest
+        for step in (merge_axes, shrink_axes, recover_space):
+            nest = step(nest)
+        if nest is before and (nest := split_divisions(nest)) is before:
+            return settle_carried(expand_degenerate(identify_axes(nest)))

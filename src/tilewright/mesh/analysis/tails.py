@@ -1,0 +1,130 @@
+"""What a kernel's masks make of the far end of an axis, so that the axis can stop where the tensors do."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tilewright.ir.dtypes import DType
+from tilewright.ir.index import Call, Expr, Ranges, ceil_div, less
+from tilewright.machine.formats import TILE
+from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
+from tilewright.mesh.analysis.simplify import fold, identity_of, simplify
+
+
+class Tail:
+    """The values that are constant wherever an axis is at `limit` or beyond."""
+
+    def __init__(self, nest: Nest, axis: str, limit: int) -> None:
+        self._axis = axis
+        self._ranges: Ranges = {**nest.ranges, axis: (limit, max(limit, nest.extents[axis] - 1))}
+        self._values: dict[Node, float | None] = {}
+
+    def excludes(self, guards: tuple[Expr, ...]) -> bool:
+        return any(guard.range(self._ranges)[0] >= 0 for guard in guards)
+
+    def is_neutral(self, node: n.Dot | n.Reduce) -> bool:
+        """Whether the tail adds nothing to a dot or a reduction."""
+        if isinstance(node, n.Dot):
+            return 0 in (self.value(node.lhs), self.value(node.rhs))
+        return self.value(node.operand) == identity_of(node.primitive, node.dtype)
+
+    def value(self, root: Node) -> float | None:
+        for node in reachable([root]):
+            if node not in self._values:
+                self._values[node] = self._value(node)
+        return self._values[root]
+
+    def _value(self, node: Node) -> float | None:
+        match node:
+            case n.Constant(value):
+                return value
+            case n.Index(index) if not node.dtype.is_float:
+                low, high = index.range(self._ranges)
+                return low if low == high else None
+            case n.Load() if self.excludes(node.guards):
+                return node.other
+            case n.Apply(primitive, operands):
+                values = [self._values[operand] for operand in operands]
+                if primitive == "select" and values[0] is not None:
+                    return values[1 if values[0] else 2]
+                known = [n.Constant(v, dtype=o.dtype) for v, o in zip(values, operands, strict=True) if v is not None]
+                if len(known) == len(operands):
+                    return fold(primitive, known, node.dtype)
+                # The other operand is finite wherever the kernel's own result is.
+                if primitive in ("mul", "and") and 0 in values:
+                    return 0
+                if (primitive == "sub" and values[0] == -math.inf) or (primitive == "add" and -math.inf in values):
+                    return -math.inf
+        return None
+
+
+def _limits(nest: Nest, axis: str) -> list[int]:
+    """The points at which a guard on this axis alone starts to fail."""
+    guards = [guard for access in nest.all(n.Access) for guard in access.guards]
+    for total in nest.sums():
+        guards += [atom.arguments[0] for atom, _ in total.terms if isinstance(atom, Call) and atom.function == "negative"]
+    bounds = set()
+    for guard in guards:
+        if (step := guard.coefficient(axis)) > 0 and guard.is_affine_in(axis):
+            bounds.add(ceil_div(-guard.without(axis).range(nest.ranges)[0], step))
+    return sorted(bound for bound in bounds if 0 < bound < nest.extents[axis])
+
+
+def shrink_axes(nest: Nest) -> Nest:
+    """Cut each axis where nothing beyond is stored or summed. An axis that is summed over keeps whole tiles."""
+    extents = dict(nest.extents)
+    for axis in nest.axes:
+        binders = [node for node in nest.nodes if axis in node.binds]
+        stores = [store for store in nest.all(n.Store) if axis in store.free]
+        for limit in _limits(nest, axis):
+            tail = Tail(nest, axis, limit)
+            unused = all(_is_unused(binder, tail) for binder in binders)
+            if unused and all(tail.excludes(store.guards) for store in stores):
+                extents[axis] = min(ceil_div(limit, TILE) * TILE, extents[axis]) if binders else limit
+                break
+    return nest if extents == nest.extents else simplify(replace(nest, extents=extents))
+
+
+def _is_unused(binder: Node, tail: Tail) -> bool:
+    if isinstance(binder, n.Scan):
+        return not binder.total
+    return isinstance(binder, n.Dot | n.Reduce) and tail.is_neutral(binder)
+
+
+def fill_tiles(nest: Nest, axis: str) -> Nest:
+    """Make a vector axis that is summed over a whole number of tiles, with nothing but neutral values in its tail."""
+    limit = nest.extents[axis]
+    padded = ceil_div(limit, TILE) * TILE
+    guard = Expr.of(axis) - limit
+    nest = replace(nest, extents={**nest.extents, axis: padded})
+
+    def guarded(node: Node) -> Node:
+        is_cut = isinstance(node, n.Access) and axis in node.free
+        return node.but(guards=(*node.guards, guard)) if isinstance(node, n.Access) and is_cut else node
+
+    if padded > limit:
+        nest = nest.rewrite(guarded)
+    # The matrix unit multiplies garbage by zero too, so it is not enough that one operand is masked.
+    cuts = [cut for cut in (*_limits(nest, axis), limit) if cut < padded]
+
+    def neutral(node: Node) -> Node:
+        if isinstance(node, n.Reduce) and axis in node.over and padded > limit:
+            return node.but(operand=_masked(node.operand, identity_of(node.primitive, node.dtype), nest, axis, limit))
+        if isinstance(node, n.Dot) and axis in node.over:
+            cut = next((cut for cut in cuts if cut == limit or Tail(nest, axis, cut).is_neutral(node)), None)
+            if cut is not None:
+                return node.but(lhs=_masked(node.lhs, 0, nest, axis, cut), rhs=_masked(node.rhs, 0, nest, axis, cut))
+        return node
+
+    return nest.rewrite(neutral) if cuts else nest
+
+
+def _masked(value: Node, identity: float, nest: Nest, axis: str, limit: int) -> Node:
+    if Tail(nest, axis, limit).value(value) == identity:
+        return value
+    if isinstance(value, n.Load) and not value.order and value.other == identity and len(nest.users.get(value, ())) == 1:
+        return value.but(guards=(*value.guards, Expr.of(axis) - limit))
+    inside = n.Index(less(Expr.of(axis), limit), dtype=DType.BOOL, location=value.location)
+    return apply("select", inside, value, n.Constant(identity, dtype=value.dtype))

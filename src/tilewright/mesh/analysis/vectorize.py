@@ -1,0 +1,151 @@
+"""Chooses the axes that run along the rows and columns of tiles.
+
+No value may have more than two of these *vector* axes. Every other axis is *scalar*: it is stepped through one
+index at a time. The choice need not be the kernel's own, so a program that handles one row gets 31 neighbours.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.diagnostics import UnsupportedError
+from tilewright.ir.index import Expr, ceil_div
+from tilewright.machine.formats import FACE, TILE
+from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.axes import can_split, split_axis
+from tilewright.mesh.analysis.nest import Nest, Node, reachable
+from tilewright.mesh.analysis.views import own_dimensions, tilings
+
+_ASSUMED_TRIPS = 16
+_MOST_CHOICES = 512
+# Rough costs, where an operation on one tile costs 1.
+_TRANSFER, _ROUND_TRIP, _ELEMENT = 3.0, 2.0, 0.2
+
+
+@dataclass(frozen=True)
+class Choice:
+    nest: Nest
+    vector: tuple[str, ...]
+    cost: float
+
+
+def trips_of(nest: Nest, axis: str) -> int:
+    """An axis's extent, or a guess at it if it is a count that only the data knows."""
+    extent = nest.extents.get(axis, 1)
+    return _ASSUMED_TRIPS if extent >= 1 << 24 and axis in nest.counters else extent
+
+
+def size_of(nest: Nest, node: Node) -> int:
+    return math.prod(trips_of(nest, axis) for axis in node.free)
+
+
+def parallel_axes(nest: Nest) -> tuple[str, ...]:
+    """The axes that cores may share out: those of the largest store, and every program id."""
+    stores = nest.all(n.Store)
+    largest = max(stores, key=lambda store: size_of(nest, store)).free if stores else frozenset()
+    used = frozenset[str]().union(*(effect.free for effect in nest.body))
+    return tuple(axis for axis in nest.axes if axis in largest or (axis in used and axis not in nest.lanes))
+
+
+def whole_axes(nest: Nest) -> frozenset[str]:
+    """The axes that must be one block."""
+    local = nest.bound | (set(nest.axes) - set(parallel_axes(nest)))
+    whole = set(nest.frozen)
+    for node in nest.nodes:
+        if isinstance(node, n.Scan):
+            whole.add(node.axis)
+        elif isinstance(node, n.Relabel):
+            renamed = (axis for index in node.indices for axis in index.variables if index == Expr.of(axis))
+            whole.update(node.operand.free.intersection(node.over), node.free & nest.lanes & {*renamed})
+        elif isinstance(node, n.Dot | n.Reduce) and node.free & nest.counters:
+            carried = (found for found in reachable([node]) if isinstance(found, n.Carried))
+            whole.update(axis for found in carried if found.counter in node.free for axis in {*node.over} & found.free)
+        elif isinstance(node, n.Loop) and node.body:
+            whole.update(axis for carried in node.carried for axis in carried.free & local)
+        elif (isinstance(node, n.Load) and node.order) or (isinstance(node, n.Store) and node.primitive):
+            whole.update(node.free & local)
+    return frozenset(whole).intersection(nest.axes)
+
+
+def choose_vector_axes(nest: Nest) -> Choice:
+    """The cheapest choice. A long axis with no partner is folded into two, to fill whole tiles."""
+    best = _choose(nest)
+    largest = max(nest.nodes, key=lambda node: size_of(nest, node))
+    axes = [axis for axis in best.vector if axis in largest.free]
+    if axes and (len(axes) == 1 or min(nest.extents[axis] for axis in axes) < FACE):
+        axis = max(axes, key=nest.extents.__getitem__)
+        width = _natural_width(nest, axis)
+        if axis not in whole_axes(nest) and can_split(nest, axis, width):
+            folded = _choose(split_axis(nest, axis, width)[0])
+            return folded if folded.cost < best.cost / 2 else best
+    return best
+
+
+def _natural_width(nest: Nest, axis: str) -> int:
+    """The row length of the caller's tensors, if they agree on one that wastes nothing."""
+    shapes = {tuple(own_dimensions(access.memory)[1][-2:]) for access in nest.all(n.Access) if axis in access.free}
+    match [*shapes]:
+        case [((stride, rows), (1, columns))] if stride == columns < nest.extents[axis] and not (rows | columns) % TILE:
+            return columns
+    return TILE
+
+
+def _choose(nest: Nest) -> Choice:
+    values = [node for node in nest.nodes if not isinstance(node, n.Loop)]
+    frames = Counter(node.free for node in values if not isinstance(node, n.Access))
+    accesses, dots = nest.all(n.Access), nest.all(n.Dot)
+    spans = {node.free for node in values}
+    steering = [n.Index(loop.count, dtype=loop.dtype, defines=loop.defines) for loop in nest.all(n.Loop)]
+    scalar = frozenset[str]().union(*(node.free for node in (*steering, *nest.all(n.Define))))
+    forced = whole_axes(nest)
+    costs: dict[tuple[n.Access, frozenset[str]], float] = {}
+
+    def fits(vector: frozenset[str]) -> bool:
+        return all(len(span & vector) <= 2 for span in spans) and all(_suits(dot, vector) for dot in dots)
+
+    def extend(vector: frozenset[str], rest: list[str]) -> Iterator[frozenset[str]]:
+        for place, axis in enumerate(rest):
+            if fits(vector | {axis}):
+                yield from extend(vector | {axis}, rest[place + 1 :])
+        if all(vector.intersection(dot.over) for dot in dots):
+            yield vector
+
+    def cost(vector: frozenset[str]) -> float:
+        total = float(sum(count * _tiles(nest, free, vector) for free, count in frames.items()))
+        for access in accesses:
+            if (key := (access, vector & access.free)) not in costs:
+                costs[key] = _access_cost(nest, *key)
+            total += costs[key]
+        return total
+
+    optional = [axis for axis in nest.axes if axis not in scalar | forced]
+    optional.sort(key=lambda axis: (not any(axis in dot.over for dot in dots), axis not in nest.lanes))
+    choices = list(zip(range(_MOST_CHOICES), extend(forced, optional), strict=False)) if fits(forced) else []
+    if not choices or forced & scalar:
+        culprit = next((node for node in values if len(node.free & forced) > 2), None) or (dots or values)[-1]
+        raise UnsupportedError(
+            "this value needs more than two dimensions in one block, and a core's tiles have two",
+            culprit.location,
+            hint="give the outer dimension its own loop or program id",
+        )
+    vector = min((vector for _, vector in choices), key=cost)
+    return Choice(nest, tuple(axis for axis in nest.axes if axis in vector), cost(vector))
+
+
+def _suits(dot: n.Dot, vector: frozenset[str]) -> bool:
+    lhs, rhs, over = dot.lhs.free & vector, dot.rhs.free & vector, vector.intersection(dot.over)
+    return lhs & rhs == over and max(len(over), len(lhs - over), len(rhs - over)) <= 1
+
+
+def _tiles(nest: Nest, free: frozenset[str], vector: frozenset[str]) -> int:
+    return math.prod(ceil_div(nest.extents[axis], TILE) if axis in vector else trips_of(nest, axis) for axis in free)
+
+
+def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> float:
+    if any(tilings(access, sorted(vector), nest.ranges)):
+        return _TRANSFER * _tiles(nest, access.free, vector)
+    along = any(n.step_along(access, axis) == 1 for axis in vector)
+    return size_of(nest, access) * (_ELEMENT + _ROUND_TRIP / (FACE if along else 1)) + _tiles(nest, access.free, vector)

@@ -1,0 +1,120 @@
+"""Finds a way to tilize a memory under which an access reads or writes whole, aligned tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tilewright.ir.dtypes import DType
+from tilewright.ir.index import Expr, Range, Ranges, ceil_div
+from tilewright.ir.launch import Memory
+from tilewright.machine.formats import TILE
+from tilewright.mesh.analysis import nest as n
+
+Frame = tuple[str | None, str | None]
+"""The axes along a block's rows and along its columns."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A strided view of a memory, as `DeviceTensor` describes it."""
+
+    start: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    shape: Shape
+    frame: Frame
+    coordinates: tuple[Expr, ...]
+    bounds: tuple[Expr, ...]
+    """Guards that keep the first coordinate within the view."""
+
+
+def own_dimensions(memory: Memory) -> tuple[int, list[tuple[int, int]]]:
+    """Where the caller's tensor starts, and its strides and sizes from the outermost in."""
+    view = memory.views[0]
+    dims = sorted(((step, size) for step, size in zip(view.strides, view.shape, strict=True) if step and size > 1))
+    nested = all(step * (size - 1) < outer for (step, size), (outer, _) in zip(dims, dims[1:], strict=False))
+    alike = all((other.start, other.shape, other.strides) == (view.start, view.shape, view.strides) for other in memory.views)
+    if dims and dims[0][0] > 0 and nested and alike:
+        return view.start, dims[::-1]
+    return 0, [(1, max(memory.size, 1))]
+
+
+def dense_shape(memory: Memory) -> Shape:
+    """A plain reshape of the whole memory: the caller's own shape, if it has no gaps."""
+    _, dims = own_dimensions(memory)
+    if len(dims) > 1 and [step for step, _ in dims] == [*(step * size for step, size in dims[1:]), 1]:
+        return Shape(0, tuple(size for _, size in dims), tuple(step for step, _ in dims))
+    return Shape(0, (ceil_div(max(memory.size, 1), TILE), TILE), (TILE, 1))
+
+
+def is_edge(guard: Expr, vector: Sequence[str]) -> bool:
+    return guard.is_affine_in(*vector)
+
+
+def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator[Tiling]:
+    """The ways to move an access as tiles, with those nearest to the caller's own shape first."""
+    offset = access.offset
+    axes = sorted((axis for axis in vector if axis in access.free), key=offset.coefficient, reverse=True)
+    steps = [offset.coefficient(axis) for axis in axes]
+    start, dims = own_dimensions(access.memory)
+    if access.indirect or not steps or not offset.is_affine_in(*axes) or steps[-1] not in (1, dims[-1][0]):
+        return
+    edges = [guard for guard in access.guards if is_edge(guard, axes)]
+    is_masked = access.mask or len(edges) < len(access.guards)
+    # A load from memory that nothing writes can take whole tiles, and apply its mask afterwards.
+    if (is_masked and access.order) or (isinstance(access, n.Store) and access.primitive):
+        return
+    if len(set(steps)) < len(steps) or access.memory.dtype in (DType.BOOL, DType.I64, DType.F64):
+        return
+    guards = edges + [guard for guard in access.assumed if is_edge(guard, axes)] if isinstance(access, n.Load) else edges
+    own = {step for step, _ in dims if step > steps[0]}
+    used = {step for _, step in offset.without(*axes).terms if step > steps[0]}
+    unaligned = {step for step in used if step % (TILE * steps[0])}
+    for outer in dict.fromkeys(tuple(sorted(way, reverse=True)) for way in (own, (), own | unaligned, unaligned, used)):
+        strides = (*outer, *steps)
+        sizes = _sizes(strides, dims)
+        coordinates = _coordinates(offset - start, axes, strides)
+        if coordinates is None:
+            continue
+        known = [_range(coordinate, guards, ranges) for coordinate in coordinates]
+        if any(low < 0 or high >= size for (low, high), size in zip(known[1:], sizes[1:], strict=True)):
+            continue
+        (low, high), first = known[0], coordinates[0]
+        bounds = (-first - 1,) * (low < 0) + (first - sizes[0],) * (high >= sizes[0])
+        if len(axes) == 2:
+            yield Tiling(Shape(start, sizes, strides), (axes[0], axes[1]), coordinates, bounds)
+        else:
+            shape = Shape(start, (*sizes[:-1], 1, sizes[-1]), (*outer, sizes[-1] * steps[0], steps[0]))
+            yield Tiling(shape, (None, axes[0]), (*coordinates[:-1], Expr(), coordinates[-1]), bounds)
+
+
+def _sizes(strides: Sequence[int], dims: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    sizes = []
+    for stride, outer in zip(strides, (None, *strides), strict=False):
+        size = ceil_div(1 + sum(step * (size - 1) for step, size in dims if outer is None or step < outer), stride)
+        sizes.append(size if outer is None else min(size, outer // stride))
+    return tuple(sizes)
+
+
+def _coordinates(offset: Expr, axes: Sequence[str], strides: Sequence[int]) -> tuple[Expr, ...] | None:
+    """The place in a view, if each vector axis starts on a tile's boundary."""
+    rest, coordinates = offset.without(*axes), []
+    for stride in strides:
+        coordinate, rest = rest.split(stride)
+        coordinates.append(coordinate)
+    leading, tiled = coordinates[: -len(axes)], coordinates[-len(axes) :]
+    if rest != Expr() or any(coordinate.split(TILE)[1] != Expr() for coordinate in tiled):
+        return None
+    return (*leading, *(coordinate + Expr.of(axis) for coordinate, axis in zip(tiled, axes, strict=True)))
+
+
+def _range(value: Expr, guards: Sequence[Expr], ranges: Ranges) -> Range:
+    low, high = value.range(ranges)
+    for guard in guards:
+        low, high = max(low, (value + guard).range(ranges)[0] + 1), min(high, (value - guard).range(ranges)[1] - 1)
+    return low, high

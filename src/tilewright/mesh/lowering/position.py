@@ -1,0 +1,103 @@
+"""Where in the iteration space a point of the lowered program is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from tilewright.ir.index import Expr, call, equal
+from tilewright.mesh.assignment import Assignment, Cut, Digit
+from tilewright.mesh.lowering.code import Code
+from tilewright.mesh.program import CORE_X, CORE_Y
+from tilewright.mesh.schedule import Scope
+from tilewright.mesh.tasks import graph as t
+
+
+@dataclass(frozen=True)
+class Position:
+    """By axis: the block that is current, and which of this core's trips that is."""
+
+    blocks: Mapping[str, Expr]
+    trips: Mapping[str, Expr] = field(default_factory=dict)
+    counts: Mapping[str, Expr] = field(default_factory=dict)
+    values: dict[str, Expr] = field(default_factory=dict)
+    """Each axis's first element in the block, and each counter and defined variable."""
+
+
+class Walker:
+    """Opens the loops of a schedule, and keeps the position."""
+
+    def __init__(self, assignment: Assignment, code: Code) -> None:
+        self.code, self.cuts = code, assignment.cuts
+        self._parallel = assignment.graph.analysis.parallel
+        steering = frozenset[str]().union(*(loop.steered_by for loop in assignment.graph.loops))
+        self._uneven = steering - assignment.graph.analysis.nest.bound
+        self.places = {axis: code.let(f"{axis}_core", self._place(cut)) for axis, cut in self.cuts.items()}
+        """This core's place among those that share each axis."""
+        blocks = {axis: self.places[axis] for axis, cut in self.cuts.items() if cut.trips == 1}
+        self.at = Position(blocks, values={axis: block * self.cuts[axis].block for axis, block in blocks.items()})
+
+    def _digit(self, coordinate: str, digit: Digit) -> Expr:
+        ranges = self.code.ranges
+        return call("rem", call("div", Expr.of(coordinate), digit.weight, ranges=ranges), digit.size, ranges=ranges)
+
+    def _place(self, cut: Cut) -> Expr:
+        return self._digit(CORE_X, cut.x) + self._digit(CORE_Y, cut.y) * cut.x.size
+
+    def peer(self, axis: str, place: Expr) -> tuple[Expr, Expr]:
+        """The core that differs from this one only in its place along an axis."""
+        cut, ranges = self.cuts[axis], self.code.ranges
+        x, y = (call(function, place, cut.x.size, ranges=ranges) for function in ("rem", "div"))
+        return (
+            Expr.of(CORE_X) + (x - self._digit(CORE_X, cut.x)) * cut.x.weight,
+            Expr.of(CORE_Y) + (y - self._digit(CORE_Y, cut.y)) * cut.y.weight,
+        )
+
+    def value(self, expression: Expr) -> Expr:
+        return expression.substitute(self.at.values, self.code.ranges)
+
+    def exists(self, axes: frozenset[str] | set[str]) -> list[Expr]:
+        """Guards that hold unless this core has run out of blocks along one of the axes."""
+        return [block - self.cuts[axis].blocks for axis, block in self.at.blocks.items() if axis in axes]
+
+    def is_first(self, serves: frozenset[str]) -> list[Expr]:
+        """Guards that hold in the first block of every other axis that cores or waves share out."""
+        others = (axis for axis in self.cuts if axis not in serves)
+        return [(self.at.blocks if axis in self._parallel else self.places)[axis] - 1 for axis in others]
+
+    def is_last(self, axis: str) -> Expr:
+        return equal(self.at.blocks[axis], self.cuts[axis].blocks - 1, self.code.ranges)
+
+    @contextmanager
+    def enter(self, scope: Scope) -> Iterator[None]:
+        assert scope.axis
+        axis, outer = scope.axis, self.at
+        count = self._count(scope)
+        with self.code.loop(axis if scope.loop else f"{axis}_trip", count) as trip:
+            self.at = replace(outer, trips={**outer.trips, axis: trip}, counts={**outer.counts, axis: count})
+            if scope.loop:
+                self.at = replace(self.at, values={**outer.values, axis: trip})
+            else:
+                block = self.code.let(f"{axis}_block", self._block(axis, trip))
+                values = {**outer.values, axis: block * self.cuts[axis].block}
+                self.at = replace(self.at, blocks={**outer.blocks, axis: block}, values=values)
+            yield
+        self.at = outer
+
+    def _count(self, scope: Scope) -> Expr:
+        """Every core makes every wave, since an idle one may still have to pass on what it does not need."""
+        assert scope.axis
+        if scope.loop and isinstance(loop := scope.loop.task, t.Loop):
+            return self.value(loop.count) * self.code.hold(self.exists(loop.steered_by))
+        cut = self.cuts[scope.axis]
+        if scope.is_wave or cut.cores * cut.trips == cut.blocks:
+            return Expr(cut.trips)
+        return self.code.let(f"{scope.axis}_trips", call("min", cut.trips, cut.blocks - self.places[scope.axis] * cut.trips))
+
+    def _block(self, axis: str, trip: Expr) -> Expr:
+        cut, place = self.cuts[axis], self.places[axis]
+        if axis not in self._uneven or cut.cores == 1:
+            return place * cut.trips + trip
+        # Where work grows along the axis, as in causal attention, deal the blocks out and back to even it.
+        return trip * cut.cores + call("select", call("rem", trip, 2), cut.cores - 1 - place, place)

@@ -1,0 +1,168 @@
+"""Lowers loads and stores of whole tiles, with the multicasts that share a load among cores."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+
+from tilewright.ir.index import Expr, call, equal
+from tilewright.machine.formats import TILE
+from tilewright.mesh import program as p
+from tilewright.mesh.assignment import Digit, distinguishing_axes, group_size
+from tilewright.mesh.lowering.context import Context
+from tilewright.mesh.plan import Delivery, Sender, Share
+from tilewright.mesh.program import Role
+from tilewright.mesh.schedule import Step
+from tilewright.mesh.tasks import graph as t
+from tilewright.mesh.tile_ops import Buffer
+
+_STAGES = {
+    Share.NONE: (),
+    Share.X: ("x",),
+    Share.Y: ("y",),
+    Share.XY: ("xy",),
+    Share.X_THEN_Y: ("x", "y"),
+    Share.Y_THEN_X: ("y", "x"),
+}
+
+
+def lower_store(context: Context, step: Step, task: t.Store) -> None:
+    code, where = context.code, task.location
+    edges, whole = _edges(context, task, _guards(context, task))
+    if task.frame[0] is None:
+        edges.append(p.Edge(1, 0, Expr(1)))
+    region = p.Region(*map(context.assignment.tiles, task.frame), tuple(edges))
+    tiles = context.storage.tiles(step.operands[task.source], task.frame)
+    with code.when(code.all([whole, code.hold(context.walker.is_first(task.serves))])):
+        write = p.Write(task.tensor, _page(context, task), region, tiles, location=where)
+        code.add(Role.WRITER, write, p.WriteBarrier(location=where))
+
+
+def lower_load(context: Context, step: Step, task: t.Load) -> None:
+    code, walker, delivery = context.code, context.walker, context.plan.loads[task.name]
+    role = task.role or Role(delivery.processor or Role.READER)
+    lap, kept = step.kept_across(delivery.keep)
+    slots = math.prod(context.assignment.cuts[axis].trips for axis in lap) if kept else delivery.depth or 1
+    queue = context.storage.queue(step, task.name, slots, retained=bool(kept))
+    group = _Group(context, step, delivery)
+    context.reserve(step, role)
+    with code.when(code.hold(walker.at.trips[axis] - 1 for axis in kept)):
+        with code.when(group.is_sender("xy")):
+            wanted = [*walker.exists(group.apart.difference(kept)), *walker.is_first(task.serves)]
+            with code.when(code.hold(wanted)):
+                _read(context, step, task, role)
+        for number, directions in enumerate(group.stages):
+            with code.when(group.is_sender("".join(group.stages[number + 1 :]))):
+                _multicast(context, group, directions, queue, role)
+    context.hand_over(step, role)
+
+
+def _read(context: Context, step: Step, task: t.Load, role: Role) -> None:
+    code, where, cuts = context.code, task.location, context.assignment.cuts
+    tiles, (edges, whole) = context.storage.tiles(step, task.frame), _edges(context, task, _guards(context, task))
+    with code.when(whole):
+        region = p.Region(*map(context.assignment.tiles, task.frame), tuple(edges))
+        code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
+        code.add(role, p.ReadBarrier(location=where))
+    edges, whole = _edges(context, task, task.padded)
+    if whole != Expr(1):
+        edges.append(p.Edge(0, 0, whole))
+    # The tiles of a last block that lie beyond the axis are never used, so they need no padding.
+    sizes = [
+        [(cuts[axis].last_tiles, context.walker.is_last(axis)), (cuts[axis].tiles, 1 - context.walker.is_last(axis))]
+        if axis and cuts[axis].last_tiles < cuts[axis].tiles
+        else [(context.assignment.tiles(axis), Expr(1))]
+        for axis in task.frame
+    ]
+    for (rows, these), (columns, those) in itertools.product(*sizes) if edges else ():
+        with code.when(code.all([these, those])):
+            code.add(role, p.Pad(p.Region(rows, columns, tuple(edges)), tiles, task.other, location=where))
+
+
+def _guards(context: Context, task: t.Transfer) -> list[Expr]:
+    """The kernel's own, and one for the end of each axis."""
+    cuts = context.assignment.cuts
+    axes = (axis for axis in cuts if axis in task.needs & task.serves)
+    return [*task.guards, *(Expr.of(axis) - cuts[axis].extent for axis in axes)]
+
+
+def _edges(context: Context, task: t.Transfer, guards: Iterable[Expr]) -> tuple[list[p.Edge], Expr]:
+    """The guards that may cut the block, as edges, and a condition for those that take it or leave it whole."""
+    edges, scalar = [], []
+    for guard in dict.fromkeys(guards):
+        steps = [guard.coefficient(axis) if axis else 0 for axis in task.frame]
+        first = context.walker.value(guard)
+        rise = sum(max(step, 0) * (context.assignment.tiles(a) * TILE - 1) for step, a in zip(steps, task.frame, strict=True))
+        if not any(steps):
+            scalar.append(first)
+        elif first.range(context.code.ranges)[1] + rise >= 0:
+            edges.append(p.Edge(steps[0], steps[1], -first))
+    return edges, context.code.hold(scalar)
+
+
+def _page(context: Context, task: t.Transfer) -> Expr:
+    *leading, row, column = map(context.walker.value, task.coordinates)
+    page = Expr()
+    for index, size in zip((*leading, row.split(TILE)[0], column.split(TILE)[0]), task.tensor.page_shape, strict=True):
+        page = page * size + index
+    return page
+
+
+class _Group:
+    """The cores that get a block from one read, and which of them reads it."""
+
+    def __init__(self, context: Context, step: Step, delivery: Delivery) -> None:
+        code, plan, walker = context.code, context.plan, context.walker
+        stages, needs = _STAGES[delivery.share or Share.NONE], distinguishing_axes(step)
+        factors = {"x": plan.x or (), "y": plan.y or ()}
+        self._code = code
+        self.size = {way: group_size(factors[way], needs) if way in "".join(stages) else 1 for way in "xy"}
+        self.stages = [stage for stage in stages if math.prod(self.size[way] for way in stage) > 1]
+        shared = {axis for axis, cut in walker.cuts.items() for way in "xy" if _is_within(getattr(cut, way), self.size[way])}
+        self.apart = set(walker.cuts) - shared
+        """The axes along which the whole group is at one place."""
+        self.core = {"x": Expr.of(p.CORE_X), "y": Expr.of(p.CORE_Y)}
+        self.place = {way: call("rem", self.core[way], self.size[way], ranges=code.ranges) for way in "xy"}
+        turn, axis = Expr(), step.scope.axis
+        if delivery.sender is Sender.TURNS and axis and not step.scope.loop:
+            turn = call("div", walker.at.trips[axis] * math.prod(self.size.values()), walker.cuts[axis].trips, ranges=code.ranges)
+        elif delivery.sender is Sender.DIAGONAL and 1 in self.size.values():
+            turn = self.core["y" if self.size["y"] == 1 else "x"]
+        across = call("rem", turn, self.size["x"], ranges=code.ranges)
+        down = call("rem", call("div", turn, self.size["x"], ranges=code.ranges), self.size["y"], ranges=code.ranges)
+        self.sender = {"x": code.let("sender_x", across), "y": code.let("sender_y", down)}
+
+    def is_sender(self, directions: str) -> Expr:
+        return self._code.all(equal(self.place[way], self.sender[way], self._code.ranges) for way in directions)
+
+
+def _is_within(digit: Digit, size: int) -> bool:
+    return digit.size > 1 and digit.weight < size
+
+
+def _multicast(context: Context, group: _Group, directions: str, queue: Buffer, role: Role) -> None:
+    """Each receiver says that it has room. The sender waits for them all, sends, and says that it has."""
+    code, where = context.code, queue.location
+    ready, sent = (context.storage.semaphore((use, queue, directions)) for use in ("ready", "sent"))
+    corner = [group.core[way] - (group.place[way] if way in directions else 0) for way in "xy"]
+    sender = [start + (group.sender[way] if way in directions else 0) for start, way in zip(corner, "xy", strict=True)]
+    width, height = (group.size[way] if way in directions else 1 for way in "xy")
+    cores = p.Cores(corner[0], corner[1], width, height)
+    with code.when(group.is_sender(directions)):
+        code.add(
+            role,
+            p.WaitSemaphore(ready, width * height - 1, location=where),
+            p.SetSemaphore(ready, 0, location=where),
+            p.Multicast(queue, cores, location=where),
+            p.SetSemaphore(sent, 1, location=where),
+            p.MulticastSemaphore(sent, cores, location=where),
+            p.WriteBarrier(location=where),
+        )
+    with code.when(1 - group.is_sender(directions)):
+        code.add(
+            role,
+            p.SetSemaphore(sent, 0, location=where),
+            p.Signal(ready, sender[0], sender[1], location=where),
+            p.WaitSemaphore(sent, 1, location=where),
+        )

@@ -1,0 +1,82 @@
+// The vendor's compute API, and what the destination registers look like to a sweep.
+#include <cstdint>
+
+#if defined(TW_TTSIM) && defined(ARCH_WORMHOLE)
+// After unpacking to the destination registers, the vendor's library issues a dummy UNPACR to work round a bug in the
+// silicon (TEN-3868). ttsim rejects that instruction, and has no such bug.
+#include "ckernel_ops.h"
+#undef TT_UNPACR
+#define TT_UNPACR(...) ((void)0)
+#endif
+
+#if defined(TW_TTSIM) && defined(ARCH_BLACKHOLE) && defined(TRISC_MATH)
+// ttsim rejects SFPGT and SFPLE on a constant register, though they only read it. Hide that the operands of a
+// float comparison are constants, so that the compiler copies them to ordinary registers.
+#include "tensix_builtins.h"
+#define TW_OPAQUE(vector, mode) ({ auto copy = (vector); if ((mode) >> 4 >= 2) asm("" : "+xr"(copy)); copy; })
+#define __builtin_rvtt_sfpxcmp(a, b, mode) __builtin_rvtt_sfpxcmp(TW_OPAQUE(a, mode), TW_OPAQUE(b, mode), mode)
+#endif
+
+#define INP_FLOAT32 1  // The vendor's erf is otherwise only as accurate as bf16.
+
+#include "api/compute/common.h"
+#include "api/compute/compute_kernel_hw_startup.h"
+#include "api/compute/eltwise_binary.h"
+#include "api/compute/matmul.h"
+#include "api/compute/tile_move_copy.h"
+#include "api/compute/transpose.h"
+#ifdef TRISC_MATH
+#include "llk_math_eltwise_unary_sfpu_macros.h"
+#endif
+
+namespace tw {
+
+// A sub-block of `Tiles` destination tiles, from tile `First` on.
+template <uint32_t First, uint32_t Tiles>
+struct Register {
+    constexpr uint32_t operator[](uint32_t tile) const { return First + tile; }
+};
+
+// The vendor's calls are always inlined, at up to 400 bytes each. A kernel shares one copy of these.
+#define TW_SHARED [[gnu::noinline, gnu::noclone]] inline
+
+TW_SHARED void setup_copy(uint32_t buffer) {
+    reconfig_data_format(buffer, buffer);
+    copy_init(buffer);
+}
+
+TW_SHARED void setup_transpose(uint32_t buffer) {
+    reconfig_data_format(buffer, buffer);
+    transpose_init(buffer);
+}
+
+TW_SHARED void setup_vector() { MATH(SFPU_UNARY_INIT(unused)); }
+
+TW_SHARED void setup_pack(uint32_t buffer, bool accumulate) {
+    pack_reconfig_data_format(buffer);
+    pack_reconfig_l1_acc(accumulate);
+}
+
+TW_SHARED void copy(uint32_t buffer, uint32_t tile, uint32_t target) { copy_tile(buffer, tile, target); }
+TW_SHARED void transpose(uint32_t buffer, uint32_t tile, uint32_t target) { transpose_tile(buffer, tile, target); }
+TW_SHARED void pack(uint32_t source, uint32_t buffer, uint32_t tile) { pack_tile<true>(source, buffer, tile); }
+
+// A section takes the destination registers, hands them to the packer, and has the packer clear them.
+TW_SHARED void acquire() { tile_regs_acquire(); }
+
+TW_SHARED void hand_over() {
+    tile_regs_commit();
+    tile_regs_wait();
+}
+
+TW_SHARED void release() { tile_regs_release(); }
+
+// Let the unpacker wait until all that was packed is in L1.
+TW_SHARED void fence(uint32_t buffer, uint32_t tiles) {
+    cb_reserve_back(buffer, tiles);
+    cb_push_back(buffer, tiles);
+    cb_wait_front(buffer, tiles);
+    cb_pop_front(buffer, tiles);
+}
+
+}  // namespace tw

@@ -1,0 +1,51 @@
+"""What a user may ask of a compilation for a mesh."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tilewright.diagnostics import InputError, suggest
+from tilewright.machine.formats import Fidelity, Format
+from tilewright.mesh.plan import Plan
+from tilewright.mesh.tensors import Layout
+
+
+class Accumulate(StrEnum):
+    FP32 = "fp32"
+    BF16 = "bf16"
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How one tensor is kept on the chip. By default it has its own precision, and is interleaved in DRAM."""
+
+    format: Format | None = None
+    layout: Layout = Layout.DRAM
+
+    @staticmethod
+    def parse(text: str) -> Storage:
+        """From `FORMAT`, `LAYOUT` or `FORMAT,LAYOUT`."""
+        words = [word for word in map(str.strip, text.lower().split(",")) if word]
+        formats, layouts = ([kind(word) for word in words if word in tuple(kind)] for kind in (Format, Layout))
+        for word in words:
+            if word not in (*formats, *layouts):
+                raise InputError(f"`{word}` is not a format or a layout", hint=suggest(word, [*Format, *Layout]))
+        if len(formats) > 1 or len(layouts) > 1:
+            raise InputError(f"`{text}` names two formats or two layouts", hint="give at most one of each")
+        return Storage(Format(formats[0]) if formats else None, Layout(layouts[0]) if layouts else Layout.DRAM)
+
+
+@dataclass(frozen=True)
+class Options:
+    fidelity: Fidelity | None = None
+    """By default, the machine's most accurate."""
+    accumulate: Accumulate = Accumulate.FP32
+    tensors: Mapping[str, Storage] = field(default_factory=dict)
+    """By parameter name."""
+    l1_budget: int | None = None
+    plan: Plan = field(default_factory=Plan)
+    """The choices that are pinned."""
+    top_k: int = 4
+    """How many of the cost model's favourites are simulated."""

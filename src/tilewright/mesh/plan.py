@@ -1,0 +1,78 @@
+"""A plan: how a launch's axes are cut into blocks, given to cores and ordered, and how each operand gets there.
+
+Any field may be left out. The planner completes a partial plan, so that one type serves for its own results, for a
+user's pins and for the baselines. docs/plans.md explains the fields.
+"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tilewright.documents import FORMAT, Record, read_document
+
+Count = Annotated[int, Field(strict=True, gt=0, le=1 << 31)]
+Factors = tuple[tuple[str, Count], ...]
+"""Axes with the number of cores that each takes along one direction of the mesh, from the coarsest to the finest."""
+
+NO_AXIS = "none"
+
+
+class Share(StrEnum):
+    """Which of the cores that need the same block get it from one read."""
+
+    NONE = "none"
+    X = "x"
+    Y = "y"
+    XY = "xy"
+    X_THEN_Y = "x-then-y"
+    Y_THEN_X = "y-then-x"
+
+
+class Sender(StrEnum):
+    """Which core of a group does the reading."""
+
+    FIRST = "first"
+    DIAGONAL = "diagonal"
+    TURNS = "turns"
+    """Each in turn, for an equal run of the innermost loop's trips."""
+
+
+class Delivery(Record):
+    share: Share | None = None
+    sender: Sender | None = None
+    processor: Literal["reader", "writer"] | None = None
+    depth: Count | None = None
+    """Slots in its queue."""
+    keep: str | None = None
+    """The axis across whose waves the blocks stay in L1, or `none`."""
+
+
+class Plan(Record):
+    format: int = FORMAT
+    kernel: str | None = None
+    machine: str | None = None
+    blocks: dict[str, Count] = Field(default_factory=dict)
+    """Elements in a block, by axis."""
+    x: Factors | None = None
+    y: Factors | None = None
+    waves: tuple[str, ...] | None = None
+    """The order in which a core goes through its blocks, from the outermost axis in."""
+    loads: dict[str, Delivery] = Field(default_factory=dict)
+    stores: dict[str, Count] = Field(default_factory=dict)
+    """Slots in each store's queue."""
+    fan_in: Annotated[int, Field(strict=True, ge=2, le=64)] | None = None
+    """How many partial results are merged at a time, where cores share a reduction."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(self.model_dump_json(exclude_none=True, indent=2) + "\n")
+
+    @staticmethod
+    def load(path: str | Path) -> Plan:
+        return read_document(path, Plan)

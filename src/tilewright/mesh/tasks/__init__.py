@@ -1,0 +1,50 @@
+"""From a nest to tasks: what each processor does to whole blocks, before any plan says how large they are."""
+
+from __future__ import annotations
+
+from tilewright.ir.dialect import dtype_of
+from tilewright.ir.dtypes import DType
+from tilewright.ir.launch import Launch
+from tilewright.machine.formats import Format
+from tilewright.machine.mesh import Mesh
+from tilewright.mesh.analysis import Analysis
+from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.lift import runtime_variable
+from tilewright.mesh.options import Accumulate, Options
+from tilewright.mesh.tasks.build import Builder
+from tilewright.mesh.tasks.graph import Compute, TaskGraph
+from tilewright.mesh.tasks.legalize import legalize
+from tilewright.mesh.tasks.placement import Placement
+from tilewright.mesh.tasks.units import Units
+
+
+def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Options) -> TaskGraph:
+    analysis = legalize(analysis)
+    for wide in (options.accumulate is Accumulate.FP32, True):
+        placement = Placement(analysis, machine, options.tensors)
+        builder = Builder(analysis, Units(machine, wide), placement)
+        body = tuple(map(builder.effect, analysis.nest.body))
+        if wide or not any(_holds_integers(task) for task in builder.tasks if isinstance(task, Compute)):
+            break
+    used = frozenset[str]().union(*(node.free for node in analysis.nest.nodes))
+    parameters = enumerate(launch.kernel.op.arguments.items())
+    scalars = {runtime_variable(number): (name, dtype_of(value)) for number, (name, value) in parameters}
+    order = [memory.name for memory in launch.memories]
+    return TaskGraph(
+        name=launch.kernel.name,
+        analysis=analysis,
+        body=body,
+        tasks=tuple(builder.tasks),
+        tensors=tuple(sorted(placement.tensors, key=lambda tensor: order.index(tensor.name))),
+        fidelity=options.fidelity or machine.matrix.fidelity,
+        wide_registers=wide,
+        serial=any(store.primitive for store in analysis.nest.all(n.Store)),
+        scalars={variable: parameter for variable, parameter in scalars.items() if variable in used},
+        location=launch.kernel.location,
+    )
+
+
+def _holds_integers(task: Compute) -> bool:
+    blocks = (part.block for part in (task, *task.inputs))
+    in_registers = any(getattr(op, "dtype", None) is DType.I32 for op in task.ops)
+    return in_registers or any(block is not None and block.format is Format.INT32 for block in blocks)

@@ -1,0 +1,243 @@
+"""Triton's operations, through the front end and the interpreter, against NumPy."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from numpy.testing import assert_allclose, assert_array_equal
+from triton.language.extra import libdevice
+
+pytestmark = pytest.mark.usefixtures("device")
+rng = np.random.default_rng(0)
+
+
+@triton.jit
+def binary(x, y, out, F: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.store(out + i, F(tl.load(x + i), tl.load(y + i)))
+
+
+@triton.jit
+def integer_medley(a, b):
+    return (a // b + a % b) ^ (a >> (b & 3)) ^ tl.maximum(a, b) ^ (a < b).to(a.dtype) ^ (a << 1)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint8, np.uint32, np.uint64])
+def test_integers_truncate_wrap_and_respect_their_sign(dtype):
+    info = np.iinfo(dtype)
+    a, b = rng.integers(info.min + 1, info.max, (2, 64), dtype)
+    b[b == 0] = 1
+    binary[(1,)](a, b, out := np.zeros_like(a), integer_medley, 64)
+    rest = np.fmod(a, b)
+    assert_array_equal(out, ((a - rest) // b + rest) ^ (a >> (b & 3)) ^ np.maximum(a, b) ^ (a < b) ^ (a << 1))
+
+
+@triton.jit
+def comparisons(a, b):
+    bits = (a < b) * 1 + (a <= b) * 2 + (a == b) * 4 + (a != b) * 8 + (a >= b) * 16
+    passes, keeps = tl.maximum(a, b), tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    return bits + (passes != passes) * 32 + (keeps != keeps) * 64
+
+
+def test_comparisons_with_nan():
+    a, b = (side.ravel() for side in np.meshgrid(*[np.float32([-np.inf, 0, 1, np.nan])] * 2))
+    binary[(1,)](a, b, out := np.zeros(16, np.int32), comparisons, 16)
+    flags = [a < b, a <= b, a == b, a != b, a >= b, np.isnan(a) & np.isnan(b), np.isnan(a) | np.isnan(b)]
+    assert_array_equal(out, sum(flag << bit for bit, flag in enumerate(flags)))
+
+
+@triton.jit
+def exclusive_or(a, b):
+    return a ^ b
+
+
+def test_boolean_tensors():
+    a, b = rng.random((2, 32)) < 0.5
+    binary[(1,)](a, b, out := np.zeros_like(a), exclusive_or, 32)
+    assert_array_equal(out, a ^ b)
+
+
+@triton.jit
+def toward_zero(a, b):
+    return a.to(tl.bfloat16, fp_downcast_rounding="rtz")
+
+
+@triton.jit
+def to_fp8(a, b):
+    return a.to(tl.float8e4nv)
+
+
+@triton.jit
+def float_medley(a, b):
+    return tl.fma(tl.clamp(a, -0.5, 0.5), tl.div_rn(a, b), tl.sqrt_rn(tl.abs(b))) + tl.sigmoid(a)
+
+
+def test_float_conversions_and_functions():
+    a, b = rng.standard_normal((2, 64), np.float32)
+    binary[(1,)](a, b, cut := np.zeros(64, ml_dtypes.bfloat16), toward_zero, 64)
+    assert_array_equal(cut.view(np.uint16), a.view(np.uint32) >> 16)
+    binary[(1,)](a * 400, b, small := np.zeros(64, ml_dtypes.float8_e4m3fn), to_fp8, 64)
+    assert_array_equal(small, np.clip(a * 400, -448, 448).astype(small.dtype))
+    binary[(1,)](a, b, out := np.zeros_like(a), float_medley, 64)
+    assert_allclose(out, a.clip(-0.5, 0.5) * (a / b) + np.sqrt(abs(b)) + 1 / (1 + np.exp(-a)), rtol=1e-5, atol=1e-6)
+
+
+@triton.jit
+def library(x, y, out, NAME: tl.constexpr, ARITY: tl.constexpr):
+    i = tl.arange(0, 256)
+    if ARITY == 1:
+        tl.store(out + i, getattr(libdevice, NAME)(tl.load(x + i)))
+    else:
+        tl.store(out + i, getattr(libdevice, NAME)(tl.load(x + i), tl.load(y + i)))
+
+
+LIBRARY = {
+    **{name: getattr(np, name) for name in ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh")},
+    **{name: getattr(np, name) for name in ("acosh", "atanh", "expm1", "log1p", "log10", "cbrt", "hypot", "rint")},
+    **{name: getattr(np, name) for name in ("copysign", "fmod", "pow", "isnan", "isinf", "signbit")},
+    "fast_expf": np.exp,
+    "fast_dividef": np.divide,
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_libdevice(name):
+    values = np.float32([0, -0.0, 1e-9, -1e-5, 0.3, -0.5, 0.999, 1, -1, 1.5, 2.5, -30, 88, 1e30, np.inf, np.nan])
+    x, y = (side.ravel() for side in np.meshgrid(values, values))
+    library[(1,)](x, y, out := np.zeros_like(x), name, arity := LIBRARY[name].nin)
+    with np.errstate(all="ignore"):
+        expected = LIBRARY[name](*np.float64([x, y][:arity])).astype(np.float32)
+    known = ~(np.isnan(x) | np.isnan(y)) if name == "hypot" else ...
+    assert_allclose(out[known], expected[known], rtol=2e-6, atol=1e-37)
+
+
+@triton.jit
+def on_tile(x, out, F: tl.constexpr):
+    result = F(tl.load(x + tl.arange(0, 8)[:, None] * 16 + tl.arange(0, 16)[None, :]))
+    tl.store(out + tl.arange(0, result.numel), tl.reshape(result, [result.numel]))
+
+
+@triton.jit
+def swap_neighbours(x):
+    even, odd = tl.split(tl.reshape(x, [8, 8, 2]))
+    return tl.join(odd, even)
+
+
+@triton.jit
+def permute(x):
+    return tl.permute(tl.reshape(x, [2, 4, 16]), (2, 0, 1))
+
+
+@triton.jit
+def gather(x):
+    return tl.gather(x, x % 8, 0)
+
+
+@triton.jit
+def histogram(x):
+    return tl.histogram(tl.reshape(x, [128]), 16)
+
+
+@triton.jit
+def concatenate(x):
+    return tl.cat(tl.sum(x, 0), tl.min(x, 0), can_reorder=True)
+
+
+@triton.jit
+def argmax(x):
+    return tl.argmax(x, 1)
+
+
+@triton.jit
+def sort(x):
+    return tl.sort(x)
+
+
+@triton.jit
+def suffix_sums(x):
+    return tl.cumsum(x, 0, reverse=True)
+
+
+@triton.jit
+def compose(a, b, c, d):
+    return a * c, b * c + d
+
+
+@triton.jit
+def recurrence(x):
+    return tl.associative_scan((x % 2, x), 1, compose)[1]
+
+
+@triton.jit
+def last_odd(a, b):
+    if b % 2 == 1:
+        return b
+    return a
+
+
+@triton.jit
+def branching_reduction(x):
+    return tl.reduce(x | (tl.arange(0, 16) == 0)[None, :], 1, last_odd)
+
+
+def solve_recurrence(x):
+    out = x.copy()
+    for column in range(1, 16):
+        out[:, column] += out[:, column - 1] * (x[:, column] % 2)
+    return out
+
+
+TILE_FUNCTIONS = [
+    (swap_neighbours, lambda x: x.reshape(8, 8, 2)[..., ::-1]),
+    (permute, lambda x: x.reshape(2, 4, 16).transpose(2, 0, 1)),
+    (gather, lambda x: np.take_along_axis(x, x % 8, 0)),
+    (histogram, lambda x: np.bincount(x.ravel())[:16]),
+    (concatenate, lambda x: np.concatenate([x.sum(0), x.min(0)])),
+    (argmax, lambda x: x.argmax(1)),
+    (sort, np.sort),
+    (suffix_sums, lambda x: x[::-1].cumsum(0)[::-1]),
+    (recurrence, solve_recurrence),
+    (branching_reduction, lambda x: np.array([row[row % 2 == 1][-1] for row in x])),
+]
+
+
+@pytest.mark.filterwarnings("ignore:tl.cat")
+@pytest.mark.parametrize(("function", "oracle"), TILE_FUNCTIONS, ids=[f.__name__ for f, _ in TILE_FUNCTIONS])
+def test_whole_tile_operations(function, oracle):
+    x = np.random.default_rng(1).integers(0, 20, (8, 16), np.int32)
+    expected = oracle(x).ravel()
+    on_tile[(1,)](x, out := np.zeros(expected.size, np.int32), function)
+    assert_array_equal(out, expected)
+
+
+@triton.jit
+def gram(x, out):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    a = tl.load(x + tile)
+    tl.store(out + tile, tl.dot(a, a.T))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16, np.float16])
+def test_dot(dtype):
+    x = (rng.standard_normal((32, 32)) * 30).astype(dtype)
+    gram[(1,)](x, out := np.zeros((32, 32)))
+    assert_allclose(out, x.astype(float) @ x.astype(float).T, atol=0 if dtype is np.int8 else 0.05)
+
+
+@triton.jit
+def atomics(x, bins, tickets, largest):
+    i = tl.program_id(0) * 16 + tl.arange(0, 16)
+    value = tl.load(x + i)
+    tl.store(tickets + i, tl.atomic_add(bins + i % 3, 1))
+    tl.atomic_max(largest + i % 2, value)
+
+
+def test_atomics_on_one_place_take_turns():
+    x = rng.standard_normal(48, np.float32)
+    x[1::2] = -abs(x[1::2])
+    bins, tickets, largest = np.zeros(3, np.int32), np.zeros(48, np.int32), np.full(2, -np.inf, np.float32)
+    atomics[(3,)](x, bins, tickets, largest)
+    assert_array_equal(bins, 16)
+    assert_array_equal(tickets, np.arange(48) // 3)
+    assert_array_equal(largest, x.reshape(-1, 2).max(0))
