@@ -158,8 +158,7 @@ def faulty(x, FAULT: tl.constexpr):
         tl.atomic_add(x + 4, 2)
     if FAULT == "forever":
         while tl.load(x) > 0:
-            pass
-        tl.store(x, 3)
+            tl.store(x, 3)
     if FAULT == "assertion":
         tl.device_assert(i < 2, "too far")
 

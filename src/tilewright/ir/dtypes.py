@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -63,3 +65,9 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
     DType.F64: np.dtype(np.float64),
 }
 _OF_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}
+
+
+def strided(array: Array, start: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """A view from `array[start]` onwards, with strides in elements. `as_strided` alone mistakes some 8-bit floats."""
+    bits = array[start:].view(f"u{array.itemsize}")
+    return as_strided(bits, shape, [stride * array.itemsize for stride in strides]).view(array.dtype)

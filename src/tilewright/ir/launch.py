@@ -9,11 +9,10 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tilewright.diagnostics import InputError, Location, UnsupportedError
 from tilewright.ir.dialect import AtomicOp, KernelOp, StoreOp, dtype_of, location_of
-from tilewright.ir.dtypes import Array, DType
+from tilewright.ir.dtypes import Array, DType, strided
 
 
 class Tensor:
@@ -21,7 +20,7 @@ class Tensor:
 
     def __init__(self, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> None:
         self.shape = tuple(shape)
-        self.dtype = DType(dtype).numpy if dtype in tuple(DType) else np.dtype(dtype)
+        self.dtype = DType(dtype).numpy if isinstance(dtype, str) and dtype in tuple(DType) else np.dtype(dtype)
         dense = tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
         self.strides = dense if strides is None else tuple(strides)
 
@@ -129,7 +128,7 @@ class Launch:
         assert isinstance(array, np.ndarray)
         descending = tuple(dim for dim, stride in enumerate(view.strides) if stride < 0)
         ascending = np.flip(np.atleast_1d(array), descending)
-        return as_strided(ascending.view(memory.dtype.numpy), (memory.size,), (array.itemsize,))
+        return strided(ascending.view(memory.dtype.numpy), 0, (memory.size,), (1,))
 
     def _span(self, parameter: str) -> _Span:
         value = self.arguments[parameter]

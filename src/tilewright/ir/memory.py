@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tilewright.diagnostics import KernelError
 from tilewright.ir.dialect import AtomicOp, StoreOp, dtype_of, location_of
-from tilewright.ir.dtypes import Array
+from tilewright.ir.dtypes import Array, strided
 from tilewright.ir.launch import View
 from tilewright.ir.primitives import evaluate
 
@@ -59,7 +58,7 @@ class Buffer:
     def _owned(self) -> Array:
         """Which elements of the memory are this tensor's, between two sentinels that are not."""
         owned = np.zeros(self.data.size + 2, np.bool_)
-        as_strided(owned[1 + self.view.start :], self.view.shape, self.view.strides)[...] = True
+        strided(owned, 1 + self.view.start, self.view.shape, self.view.strides)[...] = True
         return owned
 
     def _places(self, op: StoreOp | AtomicOp, offsets: Array) -> Array:

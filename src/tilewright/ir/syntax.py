@@ -61,7 +61,7 @@ class Syntax(IRDLOperation):
             properties["primitive"] = StringAttr(parser.parse_identifier())
         if "value" in definition.properties:
             properties["value"] = _parse_number(parser)
-        operands = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand) or []
+        operands = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_operand(parser))
         for name in sorted(definition.properties.keys() - properties.keys()):
             parser.parse_keyword(name)
             parser.parse_punctuation("=")
@@ -69,7 +69,7 @@ class Syntax(IRDLOperation):
         has_results = parser.parse_optional_punctuation(":")
         types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type) if has_results else []
         regions = [parser.parse_region(_parse_arguments(parser)) for _ in definition.regions]
-        return cls.create(operands=operands, result_types=types, properties=properties, regions=regions)
+        return cls.create(operands=operands or [], result_types=types, properties=properties, regions=regions)
 
 
 class KernelSyntax(IRDLOperation):
@@ -97,6 +97,10 @@ class KernelSyntax(IRDLOperation):
             names = parser.parse_attribute()
         body = parser.parse_region(arguments)
         return cls.create(properties={"sym_name": symbol, "parameters": names}, regions=[body])
+
+
+def _parse_operand(parser: Parser) -> SSAValue:
+    return parser.expect(parser._parse_optional_operand_without_type, "expected an operand")
 
 
 def _spell_number(number: float) -> str:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from io import StringIO
 from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.ir.dialect import TW
@@ -39,14 +42,30 @@ def parse_ir(path: Path) -> ModuleOp:
         verify(module)
     except ParseError as error:
         raise InputError(error.msg, parser.line_at(error.span.start), hint=_HINT) from None
-    except (VerifyException, RecursionError) as error:
+    except (VerifyException, RecursionError, UnicodeDecodeError) as error:
         raise InputError(str(error), parser.line_at(parser.pos), hint=_HINT) from None
     except InvalidIR as error:
         raise InputError(str(error), parser.line_at(parser.starts.get(error.op, 0)), hint=error.hint or _HINT) from None
     return module
 
 
-class _Parser(Parser):
+class _Lexer(MLIRLexer):
+    # Possessive, because xDSL's own pattern takes exponential time over a string that never ends.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        return MLIRToken(MLIRTokenKind.STRING_LIT, super()._lex_string_literal(start_pos).span)
+
+
+class TextParser(Parser):
+    """xDSL's parser, except that a string with escapes beyond ASCII, such as a file's name, is text and not bytes."""
+
+    def __init__(self, context: Context, text: str, file: str = "<unknown>") -> None:
+        super().__init__(context, "", file)
+        self._parser_state = ParserState(_Lexer(Input(text, file)))
+
+
+class _Parser(TextParser):
     """Remembers where each operation starts, so that the verifier's findings have a line."""
 
     def __init__(self, text: str, file: str) -> None:

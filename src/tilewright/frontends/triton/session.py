@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from tilewright.frontends.helion import bypass_autotuner
 from tilewright.frontends.patching import Patches
 from tilewright.frontends.triton import timing
 from tilewright.frontends.triton.addresses import watch_addresses
-from tilewright.frontends.triton.arguments import adapt
+from tilewright.frontends.triton.arguments import HostTensor, adapt
 from tilewright.frontends.triton.driver import TilewrightDriver
 from tilewright.frontends.triton.errors import check_arguments, check_grid, diagnose
 from tilewright.ir.launch import Device, Launch
@@ -93,7 +94,14 @@ def _run(kernel: Any, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
 
 def _check_descriptor(descriptor: Any) -> None:
     descriptor.base = adapt(descriptor.base)
-    _CHECK_DESCRIPTOR(descriptor)
+    checked = copy.copy(descriptor)
+    if (
+        isinstance(descriptor.base, HostTensor)
+        and descriptor.padding == "nan"
+        and descriptor.base.dtype.kind not in "iub"
+    ):
+        checked.padding = "zero"  # Triton would ask NumPy's type for torch's `is_floating_point`.
+    _CHECK_DESCRIPTOR(checked)
 
 
 def _describe(tensor: Any, *args: Any, **kwargs: Any) -> Any:

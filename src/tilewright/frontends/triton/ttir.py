@@ -13,11 +13,11 @@ import triton
 from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.parser import Parser
 
 from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.dialect import source_location
 from tilewright.ir.dtypes import DType
+from tilewright.ir.text import TextParser
 
 _LIBRARY = os.path.dirname(triton.__file__) + os.sep
 _ALIAS = re.compile(r"^#loc\d* = .*\n?", re.MULTILINE)
@@ -52,7 +52,7 @@ def parse_functions(text: str) -> dict[str, Operation]:
     text = "".join(_ALIAS.findall(text)) + "\n" + _CONSTANT.sub(r'\1"\2"', _ALIAS.sub("", text))
     context = Context(allow_unregistered=True)
     context.load_dialect(builtin.Builtin)
-    functions = Parser(context, text).parse_module().ops
+    functions = TextParser(context, text).parse_module().ops
     ordered = sorted(functions, key=lambda function: attribute(function, "sym_visibility") == "private")
     return {attribute(function, "sym_name"): function for function in ordered}
 

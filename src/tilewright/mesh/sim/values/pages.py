@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from tilewright.ir.dtypes import Array
+from tilewright.ir.dtypes import Array, strided
 from tilewright.machine.formats import TILE
 from tilewright.mesh.sim.precision import decode, encode
 from tilewright.mesh.tensors import DeviceTensor
@@ -68,17 +67,12 @@ class Pages:
     def _owned(self) -> Array:
         owned = np.zeros(len(self._contents) + 1, np.bool_)
         for view in self.tensor.memory.views:
-            _strided(owned, view.start, view.shape, view.strides)[...] = True
+            strided(owned, view.start, view.shape, view.strides)[...] = True
         return owned
 
     def _view(self, memory: Array) -> Array:
-        return _strided(memory, self.tensor.start, self.tensor.shape, self.tensor.strides)
+        return strided(memory, self.tensor.start, self.tensor.shape, self.tensor.strides)
 
     def _untilize(self, tiles: Array) -> Array:
         matrix = tiles.reshape(*self.tensor.page_grid, TILE, TILE).swapaxes(1, 2)
         return matrix.reshape(self._padded_shape)[self._unpadded]
-
-
-def _strided(flat: Array, start: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
-    width = flat.itemsize
-    return np.ndarray(shape, flat.dtype, flat.view(np.uint8), start * width, [stride * width for stride in strides])
