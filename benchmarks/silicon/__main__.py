@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.silicon import compute, network
 from benchmarks.silicon.cases import by_group, summarise
 from benchmarks.silicon.fit import fit, value_of
-from tilewright.machine.files import load_machine, presets, save_machine
+from tilewright.machine.files import load_mesh, presets, save_machine
 
 SUITES = {
     "parts": (network.latencies, network.traces, network.dram_rates, compute.exponentials),
@@ -33,7 +33,7 @@ def main() -> None:
 
     print(f"{'simulated against measured':44} {'rows':>5} {'error':>7} {'bias':>7} {'worst':>7}")
     for chip in [options.chip] if options.chip else sorted({case.chip for case in cases}, reverse=True):
-        machine, own = load_machine(options.machine or chip), [case for case in cases if case.chip == chip]
+        machine, own = load_mesh(options.machine or chip), [case for case in cases if case.chip == chip]
         if options.fit:
             machine = fit(machine, options.fit, own)
             print(*(f"{field} = {value_of(machine, field)}" for field in options.fit), sep="\n")

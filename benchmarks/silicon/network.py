@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.silicon.cases import Case, kernel_cycles, read_rows, variant
 from tests.sim.programs import X, Y, assemble, matrix
 from tilewright.ir.index import Expr, call, equal
-from tilewright.machine.files import load_machine
+from tilewright.machine.files import load_mesh
 from tilewright.machine.mesh import Mesh
 from tilewright.machine.routing import routes
 from tilewright.mesh import program as ir
@@ -107,7 +107,7 @@ def traces(folder: Path) -> Iterator[Case]:
 
     That pace is the best that any processor kept, for each size of read. No later issue time is given to the simulator.
     """
-    machine = load_machine("wormhole")
+    machine = load_mesh("wormhole")
     cores = {machine.position(x, y): y * 8 + x for y in range(8) for x in range(8)}
     banks = {bank[0]: index for index, bank in enumerate(machine.dram.banks)}
     reads = defaultdict(lambda: defaultdict(list))
@@ -141,7 +141,7 @@ def _trace(program: ir.MeshProgram, pace: float, machine: Mesh) -> float:
 
 def dram_rates(folder: Path) -> Iterator[Case]:
     """In GB/s. Left out: dynamic virtual channels, which the vendor's runtime does not use."""
-    machine = load_machine("wormhole").with_cores(8, 10)
+    machine = load_mesh("wormhole").with_cores(8, 10)
     for row in read_rows(folder / "wh_dram_bandwidth.csv"):
         if row["vc"] == "Static":
             count, reads, network = int(row["tensix_tiles"].split(",")[0]), "read" in row["direction"], int(row["noc"])
@@ -155,7 +155,7 @@ def dram_rates(folder: Path) -> Iterator[Case]:
             simulate = partial(_rate, programs, count * 8192 * 32)
             yield Case("wormhole", "DRAM rate by placement", name, float(row["gb_per_s"]), simulate)
 
-    machine = load_machine("blackhole")
+    machine = load_mesh("blackhole")
     for row in read_rows(folder / "bh_dram_rate_wolfpine.csv"):
         if row["repeat"] == "0":
             count, size, transfers = (int(row[key]) for key in ("num_readers", "tx_bytes", "num_tx"))

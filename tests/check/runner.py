@@ -5,13 +5,13 @@ from collections import Counter
 
 import numpy as np
 
-from tilewright.machine.files import load_machine
+from tilewright.machine.files import load_mesh
 from tilewright.mesh import program as mp
 from tilewright.mesh.check import Monitor, check_program
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.trace import Events, Timing
 
-MACHINE = load_machine("wormhole")
+MACHINE = load_mesh("wormhole")
 
 
 def unrolled(body, values):

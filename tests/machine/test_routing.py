@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tilewright.machine.files import load_machine, presets
+from tilewright.machine.files import load_mesh, mesh_presets
 from tilewright.machine.routing import Link, routes
 
 
@@ -16,10 +16,10 @@ def walk(size, network, source, target):
     return [*links, (network, target, Link.EJECT)]
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", mesh_presets())
 @pytest.mark.parametrize("network", [0, 1])
 def test_routes_are_those_of_a_walk_round_the_torus(name, network):
-    machine = load_machine(name).with_cores(8, 3)
+    machine = load_mesh(name).with_cores(8, 3)
     tables = routes(machine)
     cores = [machine.position(x, y) for y in range(3) for x in range(8)]
     banks = [bank[network] for bank in machine.dram.banks]
@@ -34,7 +34,7 @@ def test_routes_are_those_of_a_walk_round_the_torus(name, network):
 
 
 def test_a_multicast_crosses_each_link_once():
-    tables = routes(load_machine("wormhole"))
+    tables = routes(load_mesh("wormhole"))
     kinds = [tables.describe(link)[2] for link in tables.multicast(0, 0, 0, 0, 8, 2)]
     # The row passes one column of DRAM.
     assert [kinds.count(kind) for kind in Link] == [1, 8, 8, 15]

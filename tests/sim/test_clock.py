@@ -11,7 +11,7 @@ from tests.sim.programs import X, Y, assemble, matrix, multicast_matmul
 from tilewright.diagnostics import CheckError, UnsupportedError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, call, equal
-from tilewright.machine.files import load_machine
+from tilewright.machine.files import load_mesh
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh import program as ir
 from tilewright.mesh.sim import engine
@@ -19,7 +19,7 @@ from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.values import Values
 from tilewright.mesh.tile_ops import Buffer, Tiles
 
-MACHINE = load_machine("wormhole")
+MACHINE = load_mesh("wormhole")
 QUEUE = Buffer(0, "queue", Format.BF16, 1, 2)
 I, N = Expr.of("i"), Expr.of("n")  # noqa: E741
 

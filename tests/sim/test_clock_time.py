@@ -12,7 +12,7 @@ from benchmarks.silicon.cases import by_group, kernel_cycles
 from tests.sim.programs import X, Y, assemble, matrix, multicast_matmul
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, equal
-from tilewright.machine.files import load_machine, presets
+from tilewright.machine.files import load_mesh, mesh_presets
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh import program as ir
 from tilewright.mesh.sim.compute_time import sweep_cycles, sweep_stages
@@ -20,7 +20,7 @@ from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.tensors import Layout
 from tilewright.mesh.tile_ops import Buffer, Matmul, Pack, Tiles, Unpack, Vector
 
-MACHINE = load_machine("wormhole")
+MACHINE = load_mesh("wormhole")
 SILICON = Path(__file__).parents[3] / "shared/tenstorrent/silicon"
 A, B, C = (Tiles(Buffer(index, "block", Format.BF16, 64), 8, 1) for index in range(3))
 small = st.integers(1, 4)
@@ -28,7 +28,7 @@ small = st.integers(1, 4)
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
-    st.sampled_from(presets()),
+    st.sampled_from(mesh_presets()),
     st.tuples(st.integers(1, 8), st.integers(1, 8)),
     st.tuples(small, st.integers(1, 24), small),
     st.sampled_from([Format.FP32, Format.BF16, Format.BFP8, Format.BFP4]),
@@ -36,7 +36,7 @@ small = st.integers(1, 4)
     st.booleans(),
 )
 def test_a_matmul_never_beats_the_datasheet(name, cores, tiles, format, fidelity, multicast):
-    machine, (m, k, n) = load_machine(name), (tiles[0] * cores[1], tiles[1], tiles[2] * cores[0])
+    machine, (m, k, n) = load_mesh(name), (tiles[0] * cores[1], tiles[1], tiles[2] * cores[0])
     options = {"block": tiles[::2], "format": format, "fidelity": fidelity, "multicast": multicast}
     timing = execute(multicast_matmul(32 * m, 32 * k, 32 * n, cores, **options), machine, {})
     pages = m * n + (m * k + k * n if multicast else m * k * cores[0] + k * n * cores[1])
@@ -115,5 +115,5 @@ def test_real_cards_are_within_a_tenth(suite, groups, stride):
     chosen = by_group(case for case in suite(SILICON) if any(group in case.group for group in groups))
     assert chosen
     for (chip, group), cases in chosen.items():
-        errors = [abs(case.error(load_machine(chip))) for case in cases[::stride]]
+        errors = [abs(case.error(load_mesh(chip))) for case in cases[::stride]]
         assert np.expm1(np.mean(errors)) < 0.1, (chip, group)

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
 from tilewright.ir.launch import Memory, Tensor, View
-from tilewright.machine.files import load_machine
+from tilewright.machine.files import load_mesh
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh import program as code
 from tilewright.mesh.program import MeshProgram, Region, Role
@@ -15,7 +15,7 @@ from tilewright.mesh.tensors import DeviceTensor
 from tilewright.mesh.tile_ops import Buffer, Tiles
 
 BF16 = DType.BF16.numpy
-MACHINE = load_machine("wormhole")
+MACHINE = load_mesh("wormhole")
 
 
 def normal(*shape, seed=0):

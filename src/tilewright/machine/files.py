@@ -8,21 +8,40 @@ from typing import Any
 
 from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.documents import FORMAT, Document, open_document
+from tilewright.machine.fabric import Fabric
 from tilewright.machine.mesh import Mesh, overlay
 
 _PRESETS = Path(__file__).parent / "presets"
+
+Machine = Mesh | Fabric
 
 
 def presets() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in _PRESETS.glob("*.toml")))
 
 
-def load_machine(name_or_path: str | Path) -> Mesh:
-    """A preset by its name, or a TOML or JSON file."""
+def mesh_presets() -> tuple[str, ...]:
+    return tuple(name for name in presets() if isinstance(_preset(name), Mesh))
+
+
+def load_machine(name_or_path: str | Path) -> Machine:
+    """A preset by its name, or a TOML or JSON file. `kind = "cgra"` makes it a fabric."""
     return _load(name_or_path, Path(), (), None)
 
 
-def save_machine(machine: Mesh, path: str | Path) -> None:
+def load_mesh(name_or_path: str | Path) -> Mesh:
+    if not isinstance(machine := load_machine(name_or_path), Mesh):
+        raise InputError(f"`{name_or_path}` is a CGRA, and a mesh is needed here", hint="try `wormhole`")
+    return machine
+
+
+def load_fabric(name_or_path: str | Path) -> Fabric:
+    if not isinstance(machine := load_machine(name_or_path), Fabric):
+        raise InputError(f"`{name_or_path}` is a mesh, and a CGRA is needed here", hint="try `fusion`")
+    return machine
+
+
+def save_machine(machine: Machine, path: str | Path) -> None:
     """Write a TOML file that stands alone."""
     import tomlkit
 
@@ -36,11 +55,11 @@ def save_machine(machine: Mesh, path: str | Path) -> None:
 
 
 @cache
-def _preset(name: str) -> Mesh:
+def _preset(name: str) -> Machine:
     return _build(open_document(_PRESETS / f"{name}.toml"), ())
 
 
-def _load(name: str | Path, folder: Path, parents: tuple[Path, ...], mention: Location | None) -> Mesh:
+def _load(name: str | Path, folder: Path, parents: tuple[Path, ...], mention: Location | None) -> Machine:
     if name in presets():
         return _preset(str(name))
     path = folder / name
@@ -53,25 +72,27 @@ def _load(name: str | Path, folder: Path, parents: tuple[Path, ...], mention: Lo
     if path.resolve() in parents:
         raise InputError(f"`{name}` is its own base", mention, hint="end the chain of bases at a preset")
     machine = _build(document, (*parents, path.resolve()))
-    _check_primitives(machine, document)
+    if isinstance(machine, Mesh):
+        _check_primitives(machine, document)
     return machine
 
 
 def _check_primitives(machine: Mesh, document: Document) -> None:
     """The presets list every primitive that the lowering can give to a vector unit."""
+    units = [load_mesh(preset).vector for preset in mesh_presets()]
     for table in ("float_cycles", "integer_cycles"):
-        known = sorted({name for preset in presets() for name in getattr(_preset(preset).vector, table)})
+        known = sorted({name for unit in units for name in getattr(unit, table)})
         for name in getattr(machine.vector, table):
             if name not in known:
                 location = document.locate(("vector", table, name))
                 raise InputError(f"`vector.{table}` cannot list `{name}`", location, hint=suggest(name, known))
 
 
-def _build(document: Document, parents: tuple[Path, ...]) -> Mesh:
+def _build(document: Document, parents: tuple[Path, ...]) -> Machine:
     data: dict[str, Any] = dict(document.data)
     if "base" in data:
         base, mention = data.pop("base"), document.locate(("base",))
         if not isinstance(base, str):
             raise InputError("`base` must be a preset's name or a path", mention, hint='write base = "wormhole"')
         data = overlay(_load(base, Path(document.file).parent, parents, mention).model_dump(), data)
-    return document.validate(Mesh, data)
+    return document.validate(Fabric, data) if "kind" in data else document.validate(Mesh, data)

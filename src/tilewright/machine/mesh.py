@@ -91,7 +91,9 @@ class Limits(Record):
     semaphores: Count
     runtime_arguments: Count
     kernel_bytes: Count
-    """For the code of one data-movement processor."""
+    """For the reader's code."""
+    program_bytes: Count
+    """For all of a core's code and run-time arguments."""
 
 
 class Matrix(Record):
