@@ -157,7 +157,6 @@ def row_sums(x, out, N):
     tl.store(out + tl.arange(0, 4), total)
 
 
-@pytest.mark.skipif(triton.__version__ >= "3.9", reason="Triton 3.9 removed block pointers")
 def test_block_pointers(device):
     row_sums[(1,)](x := rng.standard_normal((4, 21), np.float32), out := np.zeros(4, np.float32), 21)
     assert_allclose(out, x.sum(1), atol=1e-5)

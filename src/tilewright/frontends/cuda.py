@@ -6,23 +6,39 @@ would call into a CUDA runtime that is not there.
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 from tilewright.frontends.patching import Patches
 from tilewright.ir.launch import Device
 
-_TOLD_THE_TRUTH = ("torch", "triton", "helion")
+_TOLD_THE_TRUTH = ("torch", "triton", "helion", "tilewright")
 # An A100's: the last generation for which scripts choose plain Triton, with no TMA or warp specialisation.
-_CAPABILITY = (8, 0)
+CAPABILITY = (8, 0)
 
 
 def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Callable[[], float]) -> None:
     """`clock` gives the simulated seconds so far, which is what `torch.cuda.Event` measures."""
-    mode = _redirecting_mode(torch)
+
+    @cache
+    def claim_the_gpu() -> None:
+        """From a script's first use of the GPU, its tensors say that they are there. Other scripts see no change."""
+        where, gpu = torch.Tensor.device, torch.device("cuda:0")
+        patches.set(
+            torch.Tensor, "device", property(lambda x: gpu if user_is_asking() and x.is_cpu else where.__get__(x))
+        )
+
+    def set_default(where: Any) -> None:
+        if _is_cuda(where):
+            claim_the_gpu()
+        set_default_device("cpu" if _is_cuda(where) else where)
+
+    mode = _redirecting_mode(torch, claim_the_gpu)
     patches.enter_context(mode())
     run_backward, set_default_device = torch.autograd._engine_run_backward, torch.set_default_device
 
@@ -31,15 +47,18 @@ def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Calla
             return run_backward(*args, **kwargs)
 
     patches.set(torch.autograd, "_engine_run_backward", backward_in_mode)
-    patches.set(torch, "set_default_device", lambda where: set_default_device("cpu" if _is_cuda(where) else where))
-    patches.set(torch.Tensor, "is_cuda", property(lambda tensor: _user_is_asking()))
+    patches.set(torch, "set_default_device", set_default)
+    patches.set(torch.Tensor, "is_cuda", property(lambda tensor: user_is_asking()))
     patches.set(torch.cpu, "set_stream", lambda stream: None)  # For `getattr(torch, device.type).set_stream`.
+    patches.set(torch.cuda, "default_generators", (generator := _PhiloxState(torch),))
+    patches.set(torch.cuda, "manual_seed", generator.manual_seed)
+    patches.set(torch.cuda, "manual_seed_all", generator.manual_seed)
     patches.set(torch, "Generator", _generator_class(torch.Generator))
     for name, answer in _answers(device, clock).items():
         patches.set(torch.cuda, name, _for_the_user(answer, getattr(torch.cuda, name)))
 
 
-def _user_is_asking() -> bool:
+def user_is_asking() -> bool:
     """Whether the caller's caller is the user's code."""
     return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _TOLD_THE_TRUTH
 
@@ -50,15 +69,46 @@ def _is_cuda(where: Any) -> bool:
 
 def _for_the_user(answer: Callable[..., Any], truth: Any) -> Any:
     def choose(*args: Any, **kwargs: Any) -> Any:
-        return (answer if _user_is_asking() else truth)(*args, **kwargs)
+        return (answer if user_is_asking() else truth)(*args, **kwargs)
 
     if not isinstance(truth, type):
         return choose
 
     def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
-        return (answer if _user_is_asking() else truth)(*args, **kwargs)
+        return (answer if user_is_asking() else truth)(*args, **kwargs)
 
     return type(truth.__name__, (truth,), {"__new__": construct})  # Still a class, for annotations and `issubclass`.
+
+
+class HostBlas:
+    """Triton's binding of cuBLAS, which scripts check their kernels against. `b` comes transposed."""
+
+    def __init__(self, workspace: Any) -> None:
+        pass
+
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
+        out.copy_(a.float() @ b.float().T)
+
+
+class _PhiloxState:
+    """A GPU's generator, as libraries use it to seed `tl.rand`: its state is a seed and an offset."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.manual_seed(torch.initial_seed())
+
+    def manual_seed(self, seed: int) -> _PhiloxState:
+        self.state = self.torch.tensor([int(seed) % 2**64, 0], dtype=self.torch.uint64, device="cpu")
+        return self
+
+    def initial_seed(self) -> int:
+        return int(self.state[0].item())
+
+    def get_state(self) -> Any:
+        return self.state.view(self.torch.uint8).clone()
+
+    def set_state(self, state: Any) -> None:
+        self.state = state.view(self.torch.uint64).clone()
 
 
 def _generator_class(generator: Any) -> type:
@@ -88,12 +138,19 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
 
         synchronize = wait = always(None)
 
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")  # Tensors live in this computer's memory.
     properties = SimpleNamespace(
         name="Tilewright",
-        major=_CAPABILITY[0],
-        minor=_CAPABILITY[1],
+        major=CAPABILITY[0],
+        minor=CAPABILITY[1],
         multi_processor_count=device.cores,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=65536,
         shared_memory_per_multiprocessor=device.local_bytes,
+        shared_memory_per_block=device.local_bytes,
+        shared_memory_per_block_optin=device.local_bytes,
+        L2_cache_size=device.cores * device.local_bytes,
+        total_memory=memory_bytes,
         warp_size=32,
     )
     stream = SimpleNamespace(cuda_stream=0, synchronize=always(None), wait_stream=always(None))
@@ -102,10 +159,14 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
         **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), always(None)),
         **dict.fromkeys(("device", "stream"), always(nullcontext())),
         **dict.fromkeys(("current_stream", "default_stream", "Stream"), always(stream)),
+        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated"), always(None)),
+        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), always(0)),
+        "is_current_stream_capturing": always(False),
+        "mem_get_info": always((memory_bytes, memory_bytes)),
         "device_count": always(1),
         "current_device": always(0),
         "get_device_name": always(properties.name),
-        "get_device_capability": always(_CAPABILITY),
+        "get_device_capability": always(CAPABILITY),
         "get_device_properties": always(properties),
         "Event": Event,
     }
@@ -131,7 +192,7 @@ def _in_float32(torch: Any, function: Any, args: Any, kwargs: dict[str, Any]) ->
     return function(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()}).to(dtypes.pop())
 
 
-def _redirecting_mode(torch: Any) -> Any:
+def _redirecting_mode(torch: Any, claim_the_gpu: Callable[[], None]) -> Any:
     functional = torch.nn.functional
     accumulating = {getattr(owner, name) for owner in (torch, torch.Tensor) for name in ("matmul", "mm", "bmm")}
     accumulating |= {torch.Tensor.__matmul__, functional.linear, functional.layer_norm}
@@ -140,6 +201,7 @@ def _redirecting_mode(torch: Any) -> Any:
         return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "tilewright_on_gpu")
 
     def placed_on_gpu(result: Any) -> Any:
+        claim_the_gpu()
         if isinstance(result, torch.Tensor) and result.layout == torch.strided:
             result.untyped_storage().tilewright_on_gpu = True
         return result
@@ -155,7 +217,7 @@ def _redirecting_mode(torch: Any) -> Any:
             kwargs = kwargs or {}
             if function is torch.device:
                 where = function(*args, **kwargs)
-                return function("cpu") if _is_cuda(where) and _user_is_asking() else where
+                return function("cuda:0") if _is_cuda(where) and user_is_asking() else where
             if function in (torch.Tensor.cuda, torch.Tensor.cpu):
                 return move(args[0], args[0].cpu(), to_gpu=function is torch.Tensor.cuda)
             if function in accumulating and args and type(args[0]) is torch.Tensor:  # Not a tracer's fake tensor.

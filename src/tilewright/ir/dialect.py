@@ -8,6 +8,7 @@ Operands of an element-wise operation have one shape; `tw.rearrange` makes them 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import (
@@ -72,7 +73,12 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
 
 
 def value_type(dtype: DType, shape: Sequence[int] = ()) -> Attribute:
-    return TensorType(_ELEMENT_TYPES[dtype], shape) if shape else _ELEMENT_TYPES[dtype]
+    return _tile_type(dtype, tuple(shape)) if shape else _ELEMENT_TYPES[dtype]
+
+
+@cache
+def _tile_type(dtype: DType, shape: tuple[int, ...]) -> Attribute:
+    return TensorType(_ELEMENT_TYPES[dtype], shape)
 
 
 def dtype_of(value: SSAValue) -> DType:

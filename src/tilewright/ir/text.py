@@ -54,18 +54,11 @@ class _Lexer(MLIRLexer):
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
     def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """A string with escapes beyond ASCII, such as the name of a file, is still text."""
         return MLIRToken(MLIRTokenKind.STRING_LIT, super()._lex_string_literal(start_pos).span)
 
 
-class TextParser(Parser):
-    """xDSL's parser, except that a string with escapes beyond ASCII, such as a file's name, is text and not bytes."""
-
-    def __init__(self, context: Context, text: str, file: str = "<unknown>") -> None:
-        super().__init__(context, "", file)
-        self._parser_state = ParserState(_Lexer(Input(text, file)))
-
-
-class _Parser(TextParser):
+class _Parser(Parser):
     """Remembers where each operation starts, so that the verifier's findings have a line."""
 
     def __init__(self, text: str, file: str) -> None:
@@ -74,7 +67,8 @@ class _Parser(TextParser):
         context.load_dialect(TW)
         self.text, self.file = text, file
         self.starts: dict[Operation, int] = {}
-        super().__init__(context, text, file)
+        super().__init__(context, "", file)
+        self._parser_state = ParserState(_Lexer(Input(text, file)))
 
     def line_at(self, position: int) -> Location:
         return Location(self.file, 1 + self.text.count("\n", 0, min(position, len(self.text.rstrip()))))

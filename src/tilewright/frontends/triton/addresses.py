@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from tilewright.frontends.patching import Patches
 from tilewright.frontends.triton.arguments import HostTensor, Leaf, as_tensor
 from tilewright.frontends.triton.pointers import Pointer
-from tilewright.frontends.triton.ttir import Refusal, type_of
+from tilewright.frontends.triton.ttir import Op, Refusal, type_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import dtype_of
 from tilewright.ir.dtypes import Array, DType
@@ -54,7 +54,7 @@ def hidden_leaves(place: int, array: Array) -> list[Leaf]:
     return [(name, "*", HostTensor(array)), (f"{name}.low", "i64", low), (f"{name}.high", "i64", high)]
 
 
-def pointer_at(builder: Builder, op: Operation, address: SSAValue, hidden: Sequence[BlockArgument]) -> Pointer:
+def pointer_at(builder: Builder, op: Op, address: SSAValue, hidden: Sequence[BlockArgument]) -> Pointer:
     """An address inside none of the tensors becomes an offset outside the first."""
     result = type_of(op.results[0])
     triples = [hidden[start : start + 3] for start in range(0, len(hidden), 3)]

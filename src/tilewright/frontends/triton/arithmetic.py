@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ml_dtypes
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tilewright.frontends.triton import libdevice
 from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value, flatten, join, unflatten
 from tilewright.frontends.triton.rules import translates
-from tilewright.frontends.triton.ttir import Refusal, attribute, constant_number, name_of, type_of
+from tilewright.frontends.triton.ttir import Op, Refusal, constant_number, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import dtype_of, shape_of
@@ -45,13 +45,13 @@ _TOWARD_ZERO = 0
 
 
 @translates("arith.constant")
-def _constant(builder: Builder, op: Operation) -> Value:
+def _constant(builder: Builder, op: Op) -> Value:
     result = type_of(op.results[0])
     return builder.constant(constant_number(op), result.dtype, result.shape)
 
 
 @translates("ub.poison")
-def _undefined(builder: Builder, op: Operation) -> Value:
+def _undefined(builder: Builder, op: Op) -> Value:
     result = type_of(op.results[0])
     if result.is_descriptor:
         zeros = (builder.constant(0, DType.I64),) * len(result.shape)
@@ -62,27 +62,27 @@ def _undefined(builder: Builder, op: Operation) -> Value:
 
 
 @translates("tt.get_program_id", "tt.get_num_programs")
-def _grid_query(builder: Builder, op: Operation) -> Value:
-    query = tw.ProgramIdOp if name_of(op) == "tt.get_program_id" else tw.GridSizeOp
-    return builder.insert(query(attribute(op, "axis"))).result
+def _grid_query(builder: Builder, op: Op) -> Value:
+    query = tw.ProgramIdOp if op.name == "tt.get_program_id" else tw.GridSizeOp
+    return builder.insert(query(op.attributes["axis"])).result
 
 
 @translates("llvm.intr.assume", "gpu.barrier", "ttg.barrier", "ttg.local_barrier")
-def _nothing(builder: Builder, op: Operation, *operands: Value) -> None:
+def _nothing(builder: Builder, op: Op, *operands: Value) -> None:
     """A hint, or a barrier among one program's threads, whose operations are already in order here."""
 
 
 @translates(*_PRIMITIVES)
-def _primitive(builder: Builder, op: Operation, *operands: SSAValue) -> Value:
-    primitive = _PRIMITIVES[name_of(op)]
+def _primitive(builder: Builder, op: Op, *operands: SSAValue) -> Value:
+    primitive = _PRIMITIVES[op.name]
     if dtype_of(operands[0]) is DType.BOOL:
         primitive = _ON_ONE_BIT.get(primitive, primitive)
     return builder.apply(primitive, *operands)
 
 
 @translates(*_CONVERSIONS)
-def _convert(builder: Builder, op: Operation, value: SSAValue) -> Value:
-    primitive, dtype = _CONVERSIONS[name_of(op)], type_of(op.results[0]).dtype
+def _convert(builder: Builder, op: Op, value: SSAValue) -> Value:
+    primitive, dtype = _CONVERSIONS[op.name], type_of(op.results[0]).dtype
     if dtype is DType.BOOL and not dtype_of(value).is_float:
         return builder.apply("ne", builder.apply("and", value, 1), 0)
     result = builder.cast(value, dtype, primitive)
@@ -91,14 +91,14 @@ def _convert(builder: Builder, op: Operation, value: SSAValue) -> Value:
 
 
 @translates("tt.fp_to_fp")
-def _convert_float(builder: Builder, op: Operation, value: SSAValue) -> Value:
+def _convert_float(builder: Builder, op: Op, value: SSAValue) -> Value:
     source, dtype = dtype_of(value), type_of(op.results[0]).dtype
     if dtype.numpy.itemsize == 1 < source.numpy.itemsize:
         # GPUs saturate here: PTX has only `cvt.satfinite` for 8-bit floats.
         largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
         value = builder.apply("maximum", builder.apply("minimum", value, largest), -largest)
     nearest = builder.cast(value, dtype)
-    if attribute(op, "rounding") != _TOWARD_ZERO:
+    if op.attributes.get("rounding") != _TOWARD_ZERO:
         return nearest
     grew = builder.apply("gt", builder.apply("abs", builder.cast(nearest, source)), builder.apply("abs", value))
     bits = builder.cast(nearest, DType(f"i{8 * dtype.numpy.itemsize}"), "bitcast")
@@ -106,7 +106,7 @@ def _convert_float(builder: Builder, op: Operation, value: SSAValue) -> Value:
 
 
 @translates("tt.bitcast", "arith.bitcast")
-def _bitcast(builder: Builder, op: Operation, value: SSAValue | Pointer) -> Value:
+def _bitcast(builder: Builder, op: Op, value: SSAValue | Pointer) -> Value:
     dtype = type_of(op.results[0]).dtype
     if not isinstance(value, Pointer):
         return builder.cast(value, dtype, "bitcast")
@@ -119,14 +119,14 @@ def _bitcast(builder: Builder, op: Operation, value: SSAValue | Pointer) -> Valu
 
 
 @translates("arith.cmpi")
-def _compare_integers(builder: Builder, op: Operation, a: SSAValue, b: SSAValue) -> Value:
-    return builder.apply(_INTEGER_PREDICATES[attribute(op, "predicate")], a, b)
+def _compare_integers(builder: Builder, op: Op, a: SSAValue, b: SSAValue) -> Value:
+    return builder.apply(_INTEGER_PREDICATES[op.attributes["predicate"]], a, b)
 
 
 @translates("arith.cmpf")
-def _compare_floats(builder: Builder, op: Operation, a: SSAValue, b: SSAValue) -> Value:
+def _compare_floats(builder: Builder, op: Op, a: SSAValue, b: SSAValue) -> Value:
     # MLIR numbers the predicates so that n and 15 - n are each other's negation.
-    number = attribute(op, "predicate")
+    number = op.attributes["predicate"]
     if number == 13:
         return builder.apply("ne", a, b)
     match ordered := min(number, 15 - number):
@@ -142,7 +142,7 @@ def _compare_floats(builder: Builder, op: Operation, a: SSAValue, b: SSAValue) -
 
 
 @translates("arith.select")
-def _select(builder: Builder, op: Operation, condition: SSAValue, a: Value, b: Value) -> Value:
+def _select(builder: Builder, op: Op, condition: SSAValue, a: Value, b: Value) -> Value:
     forms, parts = [join(a, b)], []
     for x, y in zip(flatten(builder, [a], forms), flatten(builder, [b], forms), strict=True):
         where = condition if shape_of(condition) else builder.splat(condition, shape_of(x))
@@ -151,19 +151,19 @@ def _select(builder: Builder, op: Operation, condition: SSAValue, a: Value, b: V
 
 
 @translates("tt.clampf")
-def _clamp(builder: Builder, op: Operation, value: SSAValue, low: SSAValue, high: SSAValue) -> Value:
-    least, most = ("minimum", "maximum") if attribute(op, "propagateNan") else ("min", "max")
+def _clamp(builder: Builder, op: Op, value: SSAValue, low: SSAValue, high: SSAValue) -> Value:
+    least, most = ("minimum", "maximum") if op.attributes["propagateNan"] else ("min", "max")
     return builder.apply(least, builder.apply(most, value, low), high)
 
 
 @translates("math.fma")
-def _multiply_add(builder: Builder, op: Operation, a: SSAValue, b: SSAValue, c: SSAValue) -> Value:
+def _multiply_add(builder: Builder, op: Op, a: SSAValue, b: SSAValue, c: SSAValue) -> Value:
     dtype = dtype_of(a)
     a, b, c = (builder.cast(value, DType.F64 if dtype is DType.F64 else DType.F32) for value in (a, b, c))
     return builder.cast(builder.apply("add", builder.apply("mul", a, b), c), dtype)
 
 
 @translates("tt.extern_elementwise")
-def _library_call(builder: Builder, op: Operation, *operands: SSAValue) -> Value:
-    result = libdevice.call(builder, attribute(op, "symbol"), operands)
+def _library_call(builder: Builder, op: Op, *operands: SSAValue) -> Value:
+    result = libdevice.call(builder, op.attributes["symbol"], operands)
     return builder.cast(result, type_of(op.results[0]).dtype)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -81,7 +82,10 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
         }
 
     def get_current_target(self) -> Any:
-        return TARGET
+        """Scripts choose their path by the vendor, and most know only NVIDIA and AMD."""
+        from tilewright.frontends.cuda import CAPABILITY, user_is_asking
+
+        return replace(TARGET, backend="cuda", arch=10 * CAPABILITY[0] + CAPABILITY[1]) if user_is_asking() else TARGET
 
     def get_current_device(self) -> str:
         """Triton keys its compiled kernels by this, so it must differ from every GPU's number."""
@@ -93,7 +97,9 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
     def get_active_torch_device(self) -> Any:
         import torch
 
-        return torch.device("cpu")
+        from tilewright.frontends.cuda import user_is_asking
+
+        return torch.device("cuda:0" if user_is_asking() else "cpu")
 
     def get_benchmarker(self) -> Callable[..., Any]:
         from tilewright.frontends.triton.timing import do_bench

@@ -16,6 +16,7 @@ from triton.runtime.jit import mangle_type
 from tilewright.diagnostics import InputError, KernelError, Location, suggest
 from tilewright.frontends.triton.arguments import adapt
 from tilewright.frontends.triton.compiler import Options
+from tilewright.frontends.triton.origins import original_line
 from tilewright.frontends.triton.ttir import is_library
 
 
@@ -83,4 +84,4 @@ def _lines_being_compiled(error: BaseException) -> Iterator[Location]:
     for frame, _ in traceback.walk_tb(error.__traceback__):
         generator, line = frame.f_locals.get("self"), getattr(frame.f_locals.get("node"), "lineno", 0)
         if isinstance(generator, CodeGenerator) and not is_library(generator.file_name) and line:
-            yield Location(generator.file_name, generator.begin_line + line)
+            yield original_line(generator.file_name, generator.begin_line + line)

@@ -15,8 +15,9 @@ from tilewright.frontends.triton.arguments import as_scalar, as_tensor, leaves
 from tilewright.frontends.triton.translate import Source, translate
 from tilewright.ir.dialect import BufferType, dtype_of
 from tilewright.ir.launch import Argument, Kernel, Launch
-from tilewright.ir.passes import run_passes
+from tilewright.ir.passes import PASSES, run_passes
 from tilewright.ir.text import format_ir
+from tilewright.ir.verifier import verify
 
 PIPELINE = ("close-inductions", "cse", "dce")
 
@@ -24,11 +25,14 @@ PIPELINE = ("close-inductions", "cse", "dce")
 class Launcher:
     def __init__(self, source: Any) -> None:
         self.signature = source.signature
+        self.variables = [parameter.name for parameter in source.fn.params if not parameter.is_constexpr]
         self.unspecialised = {parameter.name for parameter in source.fn.params if parameter.do_not_specialize}
 
     def __call__(self, x: int, y: int, z: int, stream: Any, ttir: str, *rest: Any) -> None:
         """`rest` is two kinds of metadata, two profiling hooks and then every argument, constexprs included."""
-        given = zip(self.signature.items(), rest[4:], strict=True)
+        # Libraries that call a compiled kernel themselves may leave the constexprs out, as older Tritons had it.
+        names = self.signature if len(rest[4:]) == len(self.signature) else self.variables
+        given = zip(((name, self.signature[name]) for name in names), rest[4:], strict=True)
         flat = [leaf for (name, kind), value in given for leaf in leaves(name, kind, value)]
         driver = triton.runtime.driver.active
         addressed = list(addressed_tensors(flat, list(driver.exposed.values()))) if "tt.int_to_ptr" in ttir else []
@@ -63,7 +67,9 @@ def _make_kernel(source: Source, dynamic: frozenset[str]) -> Kernel:
         return texts
 
     op = translate(source)
-    run_passes(op, PIPELINE)
+    for name in PIPELINE:
+        PASSES[name](op)
+    verify(op)  # Only once, for speed: `stages` verifies after each pass.
     return Kernel(op, hashlib.sha256(f"{sorted(dynamic)}{format_ir(op)}".encode()).hexdigest(), dynamic, stages)
 
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value
 from tilewright.frontends.triton.rules import translates
-from tilewright.frontends.triton.ttir import Refusal, attribute, name_of, type_of
+from tilewright.frontends.triton.ttir import Op, Refusal, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import dtype_of, shape_of
@@ -40,13 +40,13 @@ def _reinterpret(builder: Builder, value: SSAValue, dtype: DType) -> SSAValue:
 
 
 @translates("tt.addptr")
-def _advance(builder: Builder, op: Operation, pointer: Pointer, distance: SSAValue) -> Value:
+def _advance(builder: Builder, op: Op, pointer: Pointer, distance: SSAValue) -> Value:
     return replace(pointer, offsets=builder.apply("add", pointer.offsets, builder.cast(distance, DType.I64)))
 
 
 @translates("tt.load")
 def _load(
-    builder: Builder, op: Operation, pointer: Pointer, mask: SSAValue | None = None, other: SSAValue | None = None
+    builder: Builder, op: Op, pointer: Pointer, mask: SSAValue | None = None, other: SSAValue | None = None
 ) -> Value:
     result = type_of(op.results[0])
     if result.is_pointer:
@@ -59,7 +59,7 @@ def _load(
 
 
 @translates("tt.store")
-def _store(builder: Builder, op: Operation, pointer: Pointer, value: Value, mask: SSAValue | None = None) -> None:
+def _store(builder: Builder, op: Op, pointer: Pointer, value: Value, mask: SSAValue | None = None) -> None:
     if not isinstance(value, SSAValue):
         raise Refusal("storing a pointer to memory", "store its offset from the start of the tensor")
     for buffer, where in _targets(builder, pointer, mask):
@@ -82,12 +82,12 @@ def _update(builder: Builder, primitive: str, pointer: Pointer, mask: SSAValue |
 
 
 @translates("tt.atomic_rmw")
-def _atomic(builder: Builder, op: Operation, pointer: Pointer, value: SSAValue, mask: SSAValue | None = None) -> Value:
-    return _update(builder, _ATOMICS[attribute(op, "atomic_rmw_op")], pointer, mask, value)
+def _atomic(builder: Builder, op: Op, pointer: Pointer, value: SSAValue, mask: SSAValue | None = None) -> Value:
+    return _update(builder, _ATOMICS[op.attributes["atomic_rmw_op"]], pointer, mask, value)
 
 
 @translates("tt.atomic_cas")
-def _compare_exchange(builder: Builder, op: Operation, pointer: Pointer, expected: SSAValue, value: SSAValue) -> Value:
+def _compare_exchange(builder: Builder, op: Op, pointer: Pointer, expected: SSAValue, value: SSAValue) -> Value:
     return _update(builder, "compare_exchange", pointer, None, value, expected)
 
 
@@ -98,8 +98,8 @@ def describe(builder: Builder, base: Pointer, extents: Sequence[SSAValue], *, pa
 
 
 @translates("tt.make_tensor_descriptor")
-def _make_descriptor(builder: Builder, op: Operation, base: Pointer, *extents: SSAValue) -> Value:
-    return describe(builder, base, extents, pads_with_nan=attribute(op, "padding") == _PAD_WITH_NAN)
+def _make_descriptor(builder: Builder, op: Op, base: Pointer, *extents: SSAValue) -> Value:
+    return describe(builder, base, extents, pads_with_nan=op.attributes.get("padding") == _PAD_WITH_NAN)
 
 
 def _block(
@@ -121,22 +121,22 @@ def _block(
 
 
 @translates("tt.descriptor_load", "tt.descriptor_gather")
-def _load_block(builder: Builder, op: Operation, descriptor: Descriptor, *corner: SSAValue) -> Value:
+def _load_block(builder: Builder, op: Op, descriptor: Descriptor, *corner: SSAValue) -> Value:
     result = type_of(op.results[0])
     padding = builder.constant(math.nan if descriptor.pads_with_nan else 0, result.dtype, result.shape)
     return _load(builder, op, *_block(builder, descriptor, corner, result.shape), padding)
 
 
 @translates("tt.descriptor_store", "tt.descriptor_scatter")
-def _store_block(builder: Builder, op: Operation, descriptor: Descriptor, *operands: SSAValue) -> None:
-    value, *corner = (operands[-1], *operands[:-1]) if name_of(op) == "tt.descriptor_scatter" else operands
+def _store_block(builder: Builder, op: Op, descriptor: Descriptor, *operands: SSAValue) -> None:
+    value, *corner = (operands[-1], *operands[:-1]) if op.name == "tt.descriptor_scatter" else operands
     pointer, mask = _block(builder, descriptor, corner, shape_of(value))
     _store(builder, op, pointer, value, mask)
 
 
 @translates("tt.descriptor_reduce")
-def _update_block(builder: Builder, op: Operation, descriptor: Descriptor, value: SSAValue, *corner: SSAValue) -> None:
-    primitive = _DESCRIPTOR_ATOMICS[attribute(op, "kind")]
-    if primitive in ("min", "max") and "ui" in str(op.operands[0].type):
+def _update_block(builder: Builder, op: Op, descriptor: Descriptor, value: SSAValue, *corner: SSAValue) -> None:
+    primitive = _DESCRIPTOR_ATOMICS[op.attributes["kind"]]
+    if primitive in ("min", "max") and "ui" in op.operands[0].type:
         primitive = f"u{primitive}"
     _update(builder, primitive, *_block(builder, descriptor, corner, shape_of(value)), value)

@@ -11,20 +11,22 @@ from typing import Any
 import triton
 import triton.compiler.compiler
 import triton.testing
+from triton._C import libtriton
 from triton.compiler.errors import CompilationError
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.diagnostics import InputError
-from tilewright.frontends.cuda import stand_in_for_cuda
-from tilewright.frontends.helion import bypass_autotuner
+from tilewright.frontends.cuda import HostBlas, stand_in_for_cuda
+from tilewright.frontends.helion import adapt_helion
 from tilewright.frontends.patching import Patches
 from tilewright.frontends.triton import timing
 from tilewright.frontends.triton.addresses import watch_addresses
 from tilewright.frontends.triton.arguments import HostTensor, adapt
 from tilewright.frontends.triton.driver import TilewrightDriver
 from tilewright.frontends.triton.errors import check_arguments, check_grid, diagnose
+from tilewright.frontends.triton.legacy import restore_removed_features
 from tilewright.ir.launch import Device, Launch
 
 _RUN = JITFunction.run
@@ -37,9 +39,10 @@ def launching_on(device: Device) -> Iterator[None]:
     """Inside the block, `kernel[grid](...)` runs on `device`, and a script that asks for CUDA gets the CPU's memory."""
     with _driving(device) as driver, Patches() as patches:
         _patch_benchmarks(patches)
+        patches.set(libtriton.nvidia.cublas, "CublasLt", HostBlas)
         patches.once_imported("torch", lambda torch: stand_in_for_cuda(patches, torch, device, driver.clock))
         patches.once_imported("torch", lambda torch: watch_addresses(patches, torch, driver.exposed))
-        patches.once_imported("helion.runtime.kernel", lambda module: bypass_autotuner(patches, module))
+        patches.once_imported("helion.runtime.kernel", lambda module: adapt_helion(patches, module))
         yield
 
 
@@ -62,10 +65,12 @@ def _driving(device: Device | None) -> Iterator[TilewrightDriver]:
         patches.set(triton.runtime.driver, "_active", driver)
         patches.set(JITFunction, "run", _run)
         patches.set(Autotuner, "run", timing.run_tuned)
+        patches.set(Autotuner, "_bench", timing.bench_config)
         patches.set(TensorDescriptor, "__post_init__", _check_descriptor)
         patches.set(TensorDescriptor, "from_tensor", staticmethod(_describe))
         patches.set(triton.compiler.compiler, "get_cache_key", _cache_key)
         patches.set(triton.compiler.compiler, "filter_traceback", lambda error: None)  # `diagnose` reads the frames.
+        restore_removed_features(patches)
         yield driver
 
 

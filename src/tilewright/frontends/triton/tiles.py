@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tilewright.frontends.triton.pointers import Pointer, Value, flatten, join, unflatten
 from tilewright.frontends.triton.rules import translates
-from tilewright.frontends.triton.ttir import attribute, name_of, type_of
+from tilewright.frontends.triton.ttir import Op, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import dtype_of, shape_of
@@ -23,36 +23,36 @@ def _move(value: SSAValue | Pointer, move: Callable[[SSAValue], SSAValue]) -> Va
 
 
 @translates("tt.make_range")
-def _range(builder: Builder, op: Operation) -> Value:
-    return builder.apply("add", builder.iota(type_of(op.results[0]).shape), attribute(op, "start"))
+def _range(builder: Builder, op: Op) -> Value:
+    return builder.apply("add", builder.iota(type_of(op.results[0]).shape), op.attributes["start"])
 
 
 @translates("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans")
-def _rearrange(builder: Builder, op: Operation, value: SSAValue | Pointer) -> Value:
+def _rearrange(builder: Builder, op: Op, value: SSAValue | Pointer) -> Value:
     shape, dims = type_of(op.results[0]).shape, list(range(len(type_of(op.operands[0]).shape)))
-    if name_of(op) == "tt.expand_dims":
-        dims = [dim + (dim >= attribute(op, "axis")) for dim in dims]
-    elif name_of(op) == "tt.trans":
-        dims = [attribute(op, "order").index(dim) for dim in dims]
+    if op.name == "tt.expand_dims":
+        dims = [dim + (dim >= op.attributes["axis"]) for dim in dims]
+    elif op.name == "tt.trans":
+        dims = [op.attributes["order"].index(dim) for dim in dims]
     return _move(value, lambda part: builder.rearrange(part, dims, shape))
 
 
 @translates("tt.reshape", "tt.unsplat")
-def _reshape(builder: Builder, op: Operation, value: SSAValue | Pointer) -> Value:
+def _reshape(builder: Builder, op: Op, value: SSAValue | Pointer) -> Value:
     return _move(value, lambda part: builder.reshape(part, type_of(op.results[0]).shape))
 
 
 @translates("tt.dot")
-def _dot(builder: Builder, op: Operation, lhs: SSAValue, rhs: SSAValue, addend: SSAValue) -> Value:
+def _dot(builder: Builder, op: Op, lhs: SSAValue, rhs: SSAValue, addend: SSAValue) -> Value:
     # Triton asks for "ieee" by default wherever the operands are not fp32, but there it means nothing.
-    exact = dtype_of(lhs) is DType.F32 and attribute(op, "inputPrecision") != _TF32
+    exact = dtype_of(lhs) is DType.F32 and op.attributes["inputPrecision"] != _TF32
     return builder.insert(tw.DotOp(lhs, rhs, addend, exact=exact)).result
 
 
 @translates("tt.join", "tt.cat")
-def _stack(builder: Builder, op: Operation, first: Value, second: Value) -> Value:
+def _stack(builder: Builder, op: Op, first: Value, second: Value) -> Value:
     source = type_of(op.operands[0]).shape
-    axis = len(source) if name_of(op) == "tt.join" else 0
+    axis = len(source) if op.name == "tt.join" else 0
     shape = (*source[:axis], 2, *source[axis:])
     dims = [dim for dim in range(len(shape)) if dim != axis]
     is_first = builder.apply("eq", builder.iota(shape, axis), 0)
@@ -70,15 +70,15 @@ def _pick(builder: Builder, chosen: SSAValue, value: SSAValue) -> SSAValue:
 
 
 @translates("tt.split")
-def _split(builder: Builder, op: Operation, value: SSAValue | Pointer) -> list[Value]:
+def _split(builder: Builder, op: Op, value: SSAValue | Pointer) -> list[Value]:
     shape = type_of(op.operands[0]).shape
     side = builder.iota(shape, len(shape) - 1)
     return [_move(value, partial(_pick, builder, builder.apply("eq", side, half))) for half in (0, 1)]
 
 
 @translates("tt.gather")
-def _gather(builder: Builder, op: Operation, source: SSAValue | Pointer, indices: SSAValue) -> Value:
-    axis, rank = attribute(op, "axis"), len(shape_of(indices))
+def _gather(builder: Builder, op: Op, source: SSAValue | Pointer, indices: SSAValue) -> Value:
+    axis, rank = op.attributes["axis"], len(shape_of(indices))
     shape = (*shape_of(indices), type_of(op.operands[0]).shape[axis])
     wanted = builder.rearrange(builder.cast(indices, DType.I32), range(rank), shape)
     chosen = builder.apply("eq", wanted, builder.iota(shape, rank))
@@ -87,7 +87,7 @@ def _gather(builder: Builder, op: Operation, source: SSAValue | Pointer, indices
 
 
 @translates("tt.histogram")
-def _histogram(builder: Builder, op: Operation, values: SSAValue, mask: SSAValue | None = None) -> Value:
+def _histogram(builder: Builder, op: Op, values: SSAValue, mask: SSAValue | None = None) -> Value:
     shape = (*type_of(op.results[0]).shape, *shape_of(values))
     bins = builder.cast(builder.iota(shape, 0), DType.I64)
     hits = builder.apply("eq", builder.rearrange(builder.cast(values, DType.I64, "ucast"), [1], shape), bins)

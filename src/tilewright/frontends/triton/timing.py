@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,22 +62,48 @@ def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             message = "choosing among the configurations of `@triton.autotune` needs a device"
             raise InputError(message, definition_of(tuner), hint="name a machine")
         else:
-            tuned[key] = fastest(configs, run)
+            tuned[key] = fastest(_distinct(configs, tuner.arg_names), run)
             if driver.diverted is None:
                 _reset(tuner, named | tuned[key].all_kwargs())
     tuner.best_config = tuned[key]
     return run(tuned[key])
 
 
+def _distinct(configs: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
+    """One of each set of configurations that differ only in a GPU's options, such as `num_warps`."""
+    kinds: dict[str, Any] = {}
+    for config in configs:
+        kinds.setdefault(repr([config.all_kwargs().get(name) for name in parameters]), config)
+    return list(kinds.values())
+
+
+def bench_config(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+    """Stands in for `Autotuner._bench`, for subclasses with a `run` of their own. Three quantiles, in milliseconds."""
+
+    def run() -> None:
+        if config.pre_hook is not None:
+            config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+        tuner.fn.run(*args, **kwargs | config.all_kwargs())
+
+    try:
+        return [1e3 * _estimate(run)] * 3
+    except TilewrightError:
+        return [math.inf] * 3  # If every configuration fails, the launch itself will say why.
+
+
+def _estimate(run: Callable[[], Any]) -> float:
+    driver = triton.runtime.driver.active
+    with driver.diverting() as launches:
+        run()
+    return float(sum(driver.device.estimated_seconds(launch) for launch in launches if all(launch.grid)))
+
+
 def fastest(configs: Sequence[Any], run: Callable[[Any], Any]) -> Any:
     """The configuration whose launches the device estimates to be quickest. One that cannot run loses."""
-    driver = triton.runtime.driver.active
     seconds, errors = {}, []
     for place, config in enumerate(configs):
         try:
-            with driver.diverting() as launches:
-                run(config)
-            seconds[place] = sum(driver.device.estimated_seconds(each) for each in launches if all(each.grid))
+            seconds[place] = _estimate(partial(run, config))
         except TilewrightError as error:
             errors.append(error)
     if not seconds:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import UnknownLoc
-from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Region, SSAValue
 
 from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
 from tilewright.frontends.triton.addresses import pointer_at
 from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
 from tilewright.frontends.triton.rules import RULES
-from tilewright.frontends.triton.ttir import Refusal, attribute, name_of, parse_functions, type_of, user_line
+from tilewright.frontends.triton.ttir import Body, Name, Op, Refusal, parse_functions, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dtypes import DType
@@ -41,7 +41,7 @@ def translate(source: Source) -> tw.KernelOp:
     functions = parse_functions(source.ttir)
     name, function = next(iter(functions.items()))
     kernel = tw.KernelOp(name, source.parameters, Region(body := Block()))
-    kernel.location = user_line(function.location) or UnknownLoc()
+    kernel.location = function.location or UnknownLoc()
     builder = Builder(body, kernel.location)
     try:
         arguments = _declare(builder, function, source)
@@ -53,9 +53,9 @@ def translate(source: Source) -> tw.KernelOp:
     return kernel
 
 
-def _declare(builder: Builder, function: Operation, source: Source) -> list[Value]:
+def _declare(builder: Builder, function: Op, source: Source) -> list[Value]:
     """Give the kernel its parameters. Triton passes a descriptor's shape and strides right after it."""
-    kinds = [type_of(argument) for argument in function.regions[0].blocks[0].args]
+    kinds = [type_of(argument) for argument in function.regions[0][0].args]
     types = [(kind.dtype, kind.is_pointer or kind.is_descriptor) for kind in kinds]
     for dtype in source.addressed:
         types += [(dtype, True), (DType.I64, False), (DType.I64, False)]
@@ -77,16 +77,16 @@ class _Function:
     """One call of a TTIR function, inlined where the builder stands."""
 
     builder: Builder
-    functions: Mapping[str, Operation]
+    functions: Mapping[str, Op]
     hidden: Sequence[BlockArgument]
-    values: dict[SSAValue, Value] = field(default_factory=dict)
-    postdominators: dict[Block, list[Block]] = field(default_factory=dict)
+    values: dict[Name, Value] = field(default_factory=dict)
+    postdominators: dict[Body, list[Body]] = field(default_factory=dict)
 
-    def run(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+    def run(self, region: Sequence[Body], arguments: Sequence[Value]) -> list[Value]:
         """Translate a region. Returns what it returns or yields."""
-        return self._follow(region.blocks[0], arguments, None)
+        return self._follow(region[0], arguments, None)
 
-    def _follow(self, block: Block, arguments: Sequence[Value], stop: Block | None) -> list[Value]:
+    def _follow(self, block: Body, arguments: Sequence[Value], stop: Body | None) -> list[Value]:
         """Translate from `block` up to `stop`, or to a return, and give the values passed to it.
 
         Triton branches only to return early, so the blocks form no cycle.
@@ -109,17 +109,16 @@ class _Function:
                 break
         return list(arguments)
 
-    def _postdominators(self, block: Block) -> list[Block]:
+    def _postdominators(self, block: Body) -> list[Body]:
         """The blocks on every path from this one to a return, nearest first."""
         if block not in self.postdominators:
-            assert block.last_op is not None
-            paths = [self._postdominators(successor) for successor in block.last_op.successors] or [[]]
+            paths = [self._postdominators(successor) for successor in block.ops[-1].successors] or [[]]
             self.postdominators[block] = [block, *(later for later in paths[0] if later in paths[-1])]
         return self.postdominators[block]
 
-    def _translate(self, op: Operation) -> None:
+    def _translate(self, op: Op) -> None:
         around = self.builder.location
-        self.builder.location = user_line(op.location) or around
+        self.builder.location = op.location or around
         try:
             results = self._dispatch(op, [self.values[operand] for operand in op.operands])
         except Refusal as refusal:
@@ -127,30 +126,30 @@ class _Function:
         self.builder.location = around
         self.values.update(zip(op.results, results, strict=True))
 
-    def _dispatch(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
-        match name := name_of(op):
+    def _dispatch(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        match name := op.name:
             case "scf.for":
                 return self._for(op, _plain(operands[:3]), operands[3:])
             case "scf.while":
                 return self._while(op, operands)
             case "scf.if":
-                return self._choose(operands[0], lambda side: self.run(r, []) if (r := op.regions[side]).blocks else [])
+                return self._choose(operands[0], lambda side: self.run(r, []) if (r := op.regions[side]) else [])
             case "tt.reduce" | "tt.scan":
                 return self._combine(op, _plain(operands))
             case "tt.call":
-                callee = self.functions[attribute(op, "callee")]
+                callee = self.functions[op.attributes["callee"]]
                 return _Function(self.builder, self.functions, self.hidden).run(callee.regions[0], operands)
             case "tt.int_to_ptr":
                 return [pointer_at(self.builder, op, _plain(operands)[0], self.hidden)]
             case _ if name in RULES:
                 results = RULES[name](self.builder, op, *operands)
                 return results if isinstance(results, Sequence) else [] if results is None else [results]
-        raise Refusal(*_REFUSALS.get(name, (f"the operation `{name}`", "docs/ir.md lists what kernels may use")))
+        raise Refusal(*_REFUSALS.get(name, (f"the operation `{name}`", "docs/triton.md lists what kernels may use")))
 
-    def _branch(self, op: Operation, operands: Sequence[Value], meeting: Block | None) -> list[Value]:
+    def _branch(self, op: Op, operands: Sequence[Value], meeting: Body | None) -> list[Value]:
         split = 1 + len(op.successors[0].args)
         passed = operands[1:split], operands[split:]
-        self.builder.location = user_line(op.location) or self.builder.location
+        self.builder.location = op.location or self.builder.location
         return self._choose(operands[0], lambda side: self._follow(op.successors[side], passed[side], meeting))
 
     def _choose(self, condition: Value, translate_side: Callable[[int], list[Value]]) -> list[Value]:
@@ -188,12 +187,12 @@ class _Function:
             block.drop_all_references()
             forms = joined
 
-    def _for(self, op: Operation, bounds: Sequence[SSAValue], initial: Sequence[Value]) -> list[Value]:
+    def _for(self, op: Op, bounds: Sequence[SSAValue], initial: Sequence[Value]) -> list[Value]:
         start, stop, step = bounds
         flat, body, forms = self._loop_body([start], initial, lambda arguments: self.run(op.regions[0], arguments))
         return unflatten(self.builder.insert(tw.ForOp(start, stop, step, flat, body)).outputs, forms)
 
-    def _while(self, op: Operation, initial: Sequence[Value]) -> list[Value]:
+    def _while(self, op: Op, initial: Sequence[Value]) -> list[Value]:
         """MLIR's first region both tests and computes what the body takes, so it runs ahead of each trip.
 
         The loop carries the verdict with those values, and its own condition only reads the verdict.
@@ -205,14 +204,14 @@ class _Function:
         condition = self._finish(block, block.args[:1], block.args[:1])
         return unflatten(self.builder.insert(tw.WhileOp(flat, condition, body)).outputs, forms)[1:]
 
-    def _combine(self, op: Operation, inputs: Sequence[SSAValue]) -> Sequence[Value]:
+    def _combine(self, op: Op, inputs: Sequence[SSAValue]) -> Sequence[Value]:
         block = Block(arg_types=[tw.value_type(tw.dtype_of(value)) for value in inputs] * 2)
         with self.builder.inside(block):
             results = self.run(op.regions[0], block.args)
-        combiner, axis = self._finish(block, results, results), attribute(op, "axis")
-        if name_of(op) == "tt.reduce":
+        combiner, axis = self._finish(block, results, results), op.attributes["axis"]
+        if op.name == "tt.reduce":
             return self.builder.insert(tw.ReduceOp(inputs, axis, combiner)).outputs
-        return self.builder.insert(tw.ScanOp(inputs, axis, combiner, reverse=bool(attribute(op, "reverse")))).outputs
+        return self.builder.insert(tw.ScanOp(inputs, axis, combiner, reverse=bool(op.attributes["reverse"]))).outputs
 
 
 def _plain(values: Sequence[Value]) -> list[SSAValue]:

@@ -1,0 +1,1 @@
+"""Other projects' kernels, run unmodified on a machine and compared with torch."""
