@@ -1,6 +1,7 @@
 """Programs that move data: multicast matmuls, every format and layout, edges, and sends."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -81,11 +82,30 @@ def edges(format):
     return rig.case(check)
 
 
+def storage():
+    """The host rounds ordinary values into each format, and the chip moves them unchanged."""
+    rig, array, errors = Rig(), normal(64, 64), {}
+    array[0, :4] = 1 + np.array([1, 3, 5, 7]) / 256
+    for format, error in (Format.BF16, 2**-8), (Format.BFP8, 2**-6), (Format.BFP4, 2**-2):
+        source, target = rig.tensor(array, format=format), rig.tensor(np.zeros_like(array), True, format)
+        block = rig.block(source)
+        rig.produce(block, code.Read(source, Expr(), whole(source), block), code.ReadBarrier())
+        rig.consume(block, code.Write(target, Expr(), whole(target), block))
+        errors[target.name] = error
+
+    def check(outputs):
+        for name, error in errors.items():
+            rows = (outputs[name] - array).reshape(-1, 16)
+            assert (abs(rows) <= error * abs(array).reshape(-1, 16).max(axis=1, keepdims=True)).all()
+
+    return rig.case(check)
+
+
 def layouts():
     """Copy from each layout to the next."""
     rig, expected = Rig(), {}
     shards = {"height": (2, 3), "width": (10, 1), "block": (4, 2)}
-    for seed, (first, second) in enumerate(zip(Layout, [*Layout][1:] + [Layout.DRAM], strict=True)):
+    for seed, (first, second) in enumerate(pairwise([*Layout, Layout.DRAM])):
         array = normal(2, 150, 70, seed=seed)
         source, target = rig.tensor(array), rig.tensor(np.zeros_like(array), written=True)
         source = rig.place(source, first, shards.get(first.partition("-")[2]))
@@ -136,6 +156,7 @@ CASES = {
     "matmul-narrow": lambda: multicast_matmul((2, 3), (2, 4), 3, wide=False),
     "matmul-whole-width": lambda: multicast_matmul((8, 2), (2, 2), 5),
     **{f"edges-{format}": lambda format=format: edges(format) for format in Format},
+    "storage": storage,
     "layouts": layouts,
     "sends": ring_of_sends,
     "strided": strided_view,

@@ -71,7 +71,10 @@ def _put(name, dtype, block, row):
     steps = [Compute(f"{name} bits", _integer(dtype), "bitcast" if dtype.is_float else "cast", (name,))]
     steps.append(Put(f"{name} bits", block, Expr(row), C))
     if dtype.numpy.itemsize == 8:
-        steps += [Compute(f"{name} high", I64, "shr", (f"{name} bits", "32")), Put(f"{name} high", block, Expr(row + 1), C)]
+        steps += [
+            Compute(f"{name} high", I64, "shr", (f"{name} bits", "32")),
+            Put(f"{name} high", block, Expr(row + 1), C),
+        ]
     return steps
 
 
@@ -114,23 +117,31 @@ def primitives(*jobs, stride=1):
             else:
                 units = (64 if primitive == "pow" else 6) if primitive in FUNCTIONS else 0
                 step = {F32: 2.0**-23, F64: 2.0**-52}.get(result, 2.0**-7 / 6)
-                wrong = ~np.isclose(got.astype("f8"), expected.astype("f8"), units * step, 1e-44 * units, equal_nan=True)
+                wrong = ~np.isclose(
+                    got.astype("f8"), expected.astype("f8"), units * step, 1e-44 * units, equal_nan=True
+                )
             if wrong.any():
                 given = operands[:, keep][:, wrong][:, :3].tolist()
-                faults.append(f"{primitive} to {result} of {dtype} {given}: {got[wrong][:3]}, not {expected[wrong][:3]}")
+                faults.append(
+                    f"{primitive} to {result} of {dtype} {given}: {got[wrong][:3]}, not {expected[wrong][:3]}"
+                )
         assert not faults, "\n".join(faults)
 
     return rig.case(check, ScalarCode(Expr(1), Expr(-(-COUNT // stride)), tuple(steps), None), role=Role.WRITER)
 
 
 def _on(dtype, names, **options):
-    return partial(primitives, *[(name, dtype, BOOL if name in COMPARISONS else dtype) for name in sorted(names)], **options)
+    return partial(
+        primitives, *[(name, dtype, BOOL if name in COMPARISONS else dtype) for name in sorted(names)], **options
+    )
 
 
 def _conversions(*sources):
     jobs = [("cast", source, result) for source in sources for result in DType if result is not source]
     jobs += [("ucast", source, result) for source in sources if not source.is_float for result in (I64, F32, DType.F16)]
-    jobs += [("cast_to_unsigned", source, result) for source in sources if source.is_float for result in (DType.I8, I64)]
+    jobs += [
+        ("cast_to_unsigned", source, result) for source in sources if source.is_float for result in (DType.I8, I64)
+    ]
     return partial(primitives, *jobs)
 
 
@@ -169,7 +180,12 @@ def running_argmax():
     )
     sides = ("left", "left at"), ("right", "right at")
     scan = Accumulate(("max", "argmax"), (DType.BF16, I32), ("x", "at"), *sides, body, ("best", "where"))
-    steps = Get("x", DType.BF16, source, R, C), Evaluate("at", I32, C), scan, Put("argmax", Tiles(target.buffer, 0, 1), R, C)
+    steps = (
+        Get("x", DType.BF16, source, R, C),
+        Evaluate("at", I32, C),
+        scan,
+        Put("argmax", Tiles(target.buffer, 0, 1), R, C),
+    )
     expected, name = [[row[: n + 1].astype("f4").argmax() for n in range(50)] for row in array], rig.tensors[-1].name
     scalar = ScalarCode(Expr(5), Expr(50), steps, None)
     return rig.case(lambda outputs: assert_array_equal(outputs[name], expected), scalar, role=Role.READER)
@@ -202,7 +218,7 @@ CASES = {
     "logic": _on(BOOL, {"and", "or", "xor", "eq", "ne", "ult", "umin", "max"}),
     "convert-integers": _conversions(*(dtype for dtype in DType if not dtype.is_float)),
     "convert-floats": _conversions(*(dtype for dtype in DType if dtype.is_float)),
-    **{f"gather-{format}": partial(gather_and_scatter, format) for format in Format},
+    **{f"gather-{format}": partial(gather_and_scatter, format) for format in Format if not format.is_block},
     "scan": running_argmax,
     "indices": index_expressions,
 }

@@ -134,9 +134,23 @@ def registers(wide):
     immediates = Vector(0, "max", (0,), F32, -0.5), Vector(0, "sub", (0,), F32, 2.0)
     add("immediate", np.maximum(array, -0.5) - 2, Unpack(0, source), *immediates, **rounding)
     flipped = untile(tiles.swapaxes(2, 3))
-    add("transpose, root", np.sqrt(abs(flipped)), Unpack(0, source, True), *[Vector(0, name, (0,), F32) for name in ("abs", "sqrt")], **rounding)
-    for direction, first in (Direction.DOWN, tiles[..., :1].swapaxes(2, 3)), (Direction.ACROSS, tiles[:, :, :1].swapaxes(2, 3)):
-        add(f"transpose, {direction}", untile(np.broadcast_to(first, tiles.shape)), Unpack(0, source, True), ops.Spread(0, direction))
+    add(
+        "transpose, root",
+        np.sqrt(abs(flipped)),
+        Unpack(0, source, True),
+        *[Vector(0, name, (0,), F32) for name in ("abs", "sqrt")],
+        **rounding,
+    )
+    for direction, first in (
+        (Direction.DOWN, tiles[..., :1].swapaxes(2, 3)),
+        (Direction.ACROSS, tiles[:, :, :1].swapaxes(2, 3)),
+    ):
+        add(
+            f"transpose, {direction}",
+            untile(np.broadcast_to(first, tiles.shape)),
+            Unpack(0, source, True),
+            ops.Spread(0, direction),
+        )
     running = bench.expect("transpose, cumsum", np.cumsum(flipped, axis=0), storage, atol=2e-5 if wide else 0.25)
     bench.statements.append(sweep(4, 2, Unpack(0, source, True), ops.Cumsum(0), Pack(0, running)))
     running = bench.expect("cumsum", np.cumsum(array, axis=0), storage, atol=2e-5 if wide else 0.25)
@@ -202,6 +216,26 @@ def formats():
     return rig.case(check, *sweeps)
 
 
+def packing():
+    """The packer rounds fp32 registers into each narrower format."""
+    rig, array, sweeps, errors = Rig(), normal(64, 64), [], {}
+    array[0, :4] = 1 + np.array([1, 3, 5, 7]) / 256
+    source = rig.feed(array)
+    for format, error in (Format.BF16, 2**-8), (Format.BFP8, 2**-6), (Format.BFP4, 2**-2):
+        target = rig.tensor(np.zeros_like(array), True, format)
+        block = rig.block(target)
+        rig.consume(block, code.Write(target, Expr(), whole(target), block))
+        sweeps += [code.Reserve(block.buffer), sweep(2, 2, Unpack(0, source), Pack(0, block)), code.Push(block.buffer)]
+        errors[target.name] = error
+
+    def check(outputs):
+        for name, error in errors.items():
+            rows = (outputs[name] - array).reshape(-1, 16)
+            assert (abs(rows) <= error * abs(array).reshape(-1, 16).max(axis=1, keepdims=True)).all()
+
+    return rig.case(check, *sweeps)
+
+
 def scratch_and_peek():
     """Sum a tile into scratch as many times as a tensor says, and read the sum back after a fence."""
     bench, array = Bench(), normal(32, 32)
@@ -233,5 +267,6 @@ CASES = {
     "matrix": partial(matrix_unit, wide=True),
     "matrix-narrow": partial(matrix_unit, wide=False),
     "formats": formats,
+    "packing": packing,
     "scratch": scratch_and_peek,
 }

@@ -10,7 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-SCRIPT = Path(__file__).resolve().parents[3] / "shared" / "tenstorrent" / "vendor-python"
+from tilewright.mesh.metalium import code_bytes
+from tilewright.mesh.program import Role
+
+HERE = Path(__file__).resolve().parent
+SCRIPT = HERE.parents[2] / "shared" / "tenstorrent" / "vendor-python"
 CHIPS = ("wormhole", "blackhole")
 
 
@@ -26,6 +30,12 @@ class Result:
         assert self.error is None, f"{self.folder}:\n{self.error}"
         with np.load(self.folder / "outputs.npz") as arrays:
             return dict(arrays)
+
+    def check_size(self, program):
+        """The program was built, and no binary is larger than the compiler thought that it could be."""
+        assert self.error is None, f"{self.folder}:\n{self.error}"
+        for role in Role:
+            assert self.code_bytes[role] <= code_bytes(program, role), f"{self.folder}: {role}"
 
 
 def require(device):
@@ -49,7 +59,7 @@ def run_folders(device, chip, folders):
     folders, results = list(folders), []
     while pending := folders[len(results) :]:
         with tempfile.NamedTemporaryFile("r") as log:
-            process = run_script(device, chip, Path(__file__).with_name("vendor_batch.py"), log.name, *pending)
+            process = run_script(device, chip, HERE / "vendor_batch.py", log.name, *pending)
             records = [json.loads(line) for line in log]
         results += [Result(folder, **record) for folder, record in zip(pending, records, strict=False)]
         # A long batch may run out of time in any folder, so only the first of a batch takes the blame.

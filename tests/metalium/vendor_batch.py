@@ -43,7 +43,7 @@ def main(log, *folders):
             host["run_files"](device)
             record = {"error": None, "code_bytes": code_bytes(host, builds)}
         except Exception:
-            record = {"error": traceback.format_exc(limit=-2)[:6000], "code_bytes": {}}
+            record = {"error": traceback.format_exc(limit=-1).partition("backtrace:")[0][-6000:], "code_bytes": {}}
         with open(log, "a") as file:
             print(json.dumps(record), file=file)
     ttnn.close_device(device)

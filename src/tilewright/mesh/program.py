@@ -34,11 +34,15 @@ class Role(StrEnum):
 class Statement:
     location: Location | None = None
 
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """What this statement evaluates, apart from what only statements inside it do."""
+        return tuple(_expressions(getattr(self, field.name) for field in fields(self) if field.name != "body"))
+
     @cached_property
     def variables(self) -> tuple[str, ...]:
         """The variables that this statement reads, apart from those that only statements inside it read."""
-        parts = (getattr(self, field.name) for field in fields(self) if field.name != "body")
-        return tuple(sorted({name for value in _expressions(parts) for name in value.variables} - {ROW, COLUMN}))
+        return tuple(sorted({name for value in self.expressions for name in value.variables} - {ROW, COLUMN}))
 
 
 def _expressions(parts: Iterable[object]) -> Iterator[Expr]:

@@ -2,6 +2,6 @@
 
 from tilewright.mesh.metalium.arguments import runtime_arguments
 from tilewright.mesh.metalium.folder import emit
-from tilewright.mesh.metalium.size import code_bytes
+from tilewright.mesh.metalium.size import check_size, code_bytes
 
-__all__ = ["code_bytes", "emit", "runtime_arguments"]
+__all__ = ["check_size", "code_bytes", "emit", "runtime_arguments"]

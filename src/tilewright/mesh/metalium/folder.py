@@ -1,7 +1,8 @@
-"""Write the folder for one launch: the kernels, their headers, `host.py` and `inputs.npz`."""
+"""Write the folder for one launch: the kernels, their headers, `host.py`, `plan.json` and `inputs.npz`."""
 
 from __future__ import annotations
 
+import json
 import zipfile
 from importlib import resources
 from pathlib import Path
@@ -17,22 +18,28 @@ from tilewright.machine.formats import TILE
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.metalium.arguments import Arguments
 from tilewright.mesh.metalium.kernel import print_kernel
+from tilewright.mesh.plan import Plan
 from tilewright.mesh.program import MeshProgram, Role
 from tilewright.mesh.tensors import DeviceTensor, Layout
 
 _SUPPORT = resources.files(__package__) / "support"
 
 
-def emit(program: MeshProgram, machine: Mesh, directory: Path, launch: Launch) -> None:
-    """Write everything that runs the program on Tenstorrent's runtime, replacing what an earlier call left there."""
+def emit(program: MeshProgram, machine: Mesh, directory: Path, launch: Launch, plan: Plan | None = None) -> None:
+    """Write everything that runs the program on Tenstorrent's runtime, replacing what an earlier call left there.
+
+    The plan that the program was lowered under goes into `plan.json`, and beside any time that `host.py` measures.
+    """
     tables = "\n\n".join(f"{name} = {_python(table)}" for name, table in _tables(program, machine, launch).items())
     files = {"host.py": (_SUPPORT / "host.py.in").read_text().replace("@TABLES@", tables)}
+    if plan:
+        files["plan.json"] = json.dumps(plan.to_json(), indent=2) + "\n"
     for role in Role:
         files[f"{role}.cpp"], headers = print_kernel(program, role)
         files |= {header: (_SUPPORT / header).read_text() for header in headers if header.startswith("tw_")}
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        for stale in ("inputs.npz", "outputs.npz", "timing.json"):
+        for stale in ("inputs.npz", "outputs.npz", "plan.json", "timing.json"):
             (directory / stale).unlink(missing_ok=True)
         for name, text in files.items():
             (directory / name).write_text(text, encoding="ascii")

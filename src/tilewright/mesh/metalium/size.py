@@ -1,5 +1,256 @@
+"""How large a kernel's binaries can be, so that a program that would not load is refused without compiling it.
+
+Each statement has code of its own, and calls routines of which a kernel holds one copy. The figures are the larger of
+the two chips', read from the symbol tables of binaries that ttnn 0.81.1 built, and rounded up. The tests compare the
+sums with every binary that they build.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilewright.diagnostics import CheckError
+from tilewright.ir.dtypes import DType
+from tilewright.ir.index import Expr
+from tilewright.ir.primitives import COMPARISONS, CONVERSIONS
+from tilewright.machine.formats import Format
+from tilewright.machine.mesh import Mesh
+from tilewright.mesh import program as p
+from tilewright.mesh import scalar_ops as s
+from tilewright.mesh import tile_ops as ops
+from tilewright.mesh.metalium.arguments import Arguments, runtime_arguments
+from tilewright.mesh.metalium.scope import Scope, integer_type
+from tilewright.mesh.metalium.vector import VENDOR
 from tilewright.mesh.program import MeshProgram, Role
+
+_Piece = tuple[object, int]
+"""A routine and its bytes, or `None` and the bytes of code that is repeated at every use."""
+
+_ENTRY_BYTES = {Role.READER: 400, Role.COMPUTE: 800, Role.WRITER: 400}
+_TABLE_BYTES = 1536
+"""The runtime's tables of circular buffers and semaphores at their largest, and the padding between all the parts."""
+_OUR_VECTOR_BYTES = 260
+_VENDOR_VECTOR_BYTES = 1000
+_LARGE_VECTOR_BYTES = {("pow", DType.F32): 3400, ("mul", DType.I32): 1400, ("div", DType.I32): 4000}
+
+# Scalar code, for fp32. Doubles take twice as much.
+_SOFT_FLOAT_BYTES = {"add": 2300, "mul": 950, "div": 1100, "compare": 500, "series": 1300}
+_FUNCTION_BYTES = {
+    "trunc": 100, "rem": 600, "sqrt": 600, "exp": 350, "exp2": 350, "log": 500,
+    "pow": 850, "sin": 850, "tanh": 250, "atan": 450, "erf": 500,
+}  # fmt: skip
+_FLOAT_NEEDS = {
+    **dict.fromkeys((*COMPARISONS, "min", "max", "minimum", "maximum"), ("compare",)),
+    **dict.fromkeys(("floor", "ceil"), ("trunc", "add", "compare")),
+    "sub": ("add",),
+    "rem": ("rem", "compare"),
+    "sqrt": ("sqrt", "compare"),
+    "rsqrt": ("sqrt", "compare", "div"),
+    **{name: (name, *_SOFT_FLOAT_BYTES) for name in ("exp", "exp2", "log", "sin")},
+    "log2": ("log", *_SOFT_FLOAT_BYTES),
+    "cos": ("sin", *_SOFT_FLOAT_BYTES),
+    "pow": ("pow", "log", "exp2", "trunc", *_SOFT_FLOAT_BYTES),
+    "tanh": ("tanh", "exp", *_SOFT_FLOAT_BYTES),
+    "atan": ("atan", "sqrt", *_SOFT_FLOAT_BYTES),
+    "erf": ("erf", "exp", *_SOFT_FLOAT_BYTES),
+}
+_CODEC: _Piece = "codec", 1650
+"""The `decode` and `encode` of `tw_floats.h`."""
+
+
+def check_size(program: MeshProgram, machine: Mesh) -> None:
+    """Refuse a program whose kernels or arguments may not fit the places that the runtime has for them."""
+    sizes, limits = {role: code_bytes(program, role) for role in Role}, machine.limits
+    words = [runtime_arguments(program, role) for role in Role]
+    total = sum(sizes.values()) + 4 * sum(words) + _TABLE_BYTES
+    for what, size, limit in (
+        ("bytes of code on the reader", sizes[Role.READER], limits.kernel_bytes),
+        ("bytes of code and arguments", total, limits.program_bytes),
+        ("run-time arguments", max(words), limits.runtime_arguments),
+    ):
+        if size > limit:
+            message = f"the program may need {size:,} {what}, and a core of {machine.name} has room for {limit:,}"
+            raise CheckError(message, program.location, hint="split the kernel in two")
 
 
 def code_bytes(program: MeshProgram, role: Role) -> int:
-    raise NotImplementedError
+    """An upper estimate of a kernel's code and constants. The compute kernel's covers its three binaries."""
+    arguments, scope = Arguments.of(program, role), Scope()
+    scope.ranges |= {name: (DType.I32 if dtype.is_float else dtype).limits for name, dtype in arguments.scalars.items()}
+    scope.ranges |= dict.fromkeys((p.CORE_X, p.CORE_Y), (0, max(program.cores) - 1))
+    pieces = [piece for statement in p.walk(program.code[role]) for piece in _statement(statement, role, scope)]
+    own = _ENTRY_BYTES[role] + 48 * len(arguments.scalars) + sum(size for routine, size in pieces if routine is None)
+    # A sharded tensor's accessor has a table of the cores that hold it.
+    own += sum(400 if tensor.shard else 32 for tensor in arguments.tensors)
+    return own + sum({routine: size for routine, size in pieces if routine is not None}.values())
+
+
+def _index(value: Expr, scope: Scope) -> Iterator[_Piece]:
+    sums = list(value.sums())
+    terms = [term for total in sums for term in total.terms]
+    divisions = sum(not isinstance(atom, str) and atom.function in ("div", "rem") for atom, _ in terms)
+    size = 4 * len(sums) + sum(4 if abs(factor) == 1 else 12 for _, factor in terms) + 24 * divisions
+    yield None, size * (3 if terms and scope.is_wide(value) else 1)
+    if divisions:
+        yield "division", 400
+
+
+def _statement(statement: p.Statement, role: Role, scope: Scope) -> Iterator[_Piece]:
+    threads = 3 if role is Role.COMPUTE else 1
+    match statement:
+        case p.Sweep():
+            yield from _sweep(statement)
+        case p.ScalarCode(rows, columns, steps):
+            scope.ranges |= {s.ROW: (0, scope.range(rows)[1]), s.COLUMN: (0, scope.range(columns)[1])}
+            types: dict[str, DType] = {}
+            yield from ((None, 100), *(piece for step in steps for piece in _step(step, types)))
+        case p.Let(name, value):
+            scope.ranges[name] = scope.range(value)
+        case p.Peek(name):
+            scope.ranges[name] = DType.I32.limits
+            yield None, 80 * threads
+        case p.Loop(counter, count):
+            scope.ranges[counter] = 0, max(scope.range(count)[1], 0)
+            yield None, 32 * threads
+        case p.When():
+            yield None, 12 * threads
+        case p.Transfer() | p.Pad():
+            yield from _block_routines(statement, scope)
+        case p.Multicast() | p.MulticastSemaphore() | p.Send() | p.Signal():
+            yield from ((None, 40), (type(statement), 300))
+        case p.Fence():
+            yield from ((None, 24), (p.Fence, 400))
+        case _:
+            yield None, 100 if role is Role.COMPUTE else 56
+    for value in statement.expressions:
+        yield from ((routine, size * threads) for routine, size in _index(value, scope))
+
+
+def _block_routines(statement: p.Transfer | p.Pad, scope: Scope) -> Iterator[_Piece]:
+    """One routine serves the statements that agree in their tensor, their format, and their edges' count and type."""
+    format, edges = statement.tiles.buffer.format, statement.region.edges
+    tensor = statement.tensor if isinstance(statement, p.Transfer) else None
+    by_rows = bool(edges) and not isinstance(statement, p.Read)
+    integer = integer_type((0, 0), *(scope.range(edge.bound) for edge in edges))
+    yield None, 64 + 24 * len(edges)
+    size = (500 if tensor and tensor.shard else 350) + (600 + 200 * len(edges) if by_rows else 110 * len(edges))
+    yield (type(statement), tensor, format, len(edges), integer), size
+    if by_rows:
+        yield from _format_routines(format)
+
+
+def _format_routines(format: Format) -> Iterator[_Piece]:
+    yield "lines", 250
+    if format.is_block:
+        yield from ((format, 1300), _CODEC)
+
+
+def _sweep(sweep: p.Sweep) -> Iterator[_Piece]:
+    yield "startup", 3000
+    yield None, 120
+    for op in (*sweep.prologue, *sweep.ops):
+        yield from _setup(op.op, sweep) if isinstance(op, ops.Setup) else _tile_op(op, sweep.height * sweep.width)
+
+
+def _setup(op: ops.TileOp, sweep: p.Sweep) -> Iterator[_Piece]:
+    match op:
+        case ops.Matmul(_, lhs, rhs, _, transpose):
+            yield None, 24
+            yield (lhs.buffer, rhs.buffer, transpose, sweep.width, sweep.height, lhs.row_pitch), 1500
+        case ops.Combine():
+            yield None, 1400
+        case ops.Cumsum():
+            yield None, 300
+        case _:
+            yield None, 24
+
+
+def _tile_op(op: ops.TileOp, tiles: int) -> Iterator[_Piece]:
+    match op:
+        case ops.Unpack(transpose=transpose):
+            yield from ((None, 80), ((ops.Unpack, transpose), 2200))
+        case ops.Pack():
+            yield from ((None, 60), (ops.Pack, 1600))
+        case ops.Matmul() | ops.Combine():
+            yield from ((None, 900), (type(op), 400))
+        case ops.Fill(register):
+            yield from ((None, 16), ((ops.Fill, register, tiles), _OUR_VECTOR_BYTES))
+        case ops.Move(register, source):
+            yield from ((None, 8), ((ops.Move, register, source, tiles), _OUR_VECTOR_BYTES))
+        case ops.Vector(_, primitive, _, dtype) if primitive in VENDOR[dtype]:
+            yield None, 48
+            yield (primitive, dtype), _LARGE_VECTOR_BYTES.get((primitive, dtype), _VENDOR_VECTOR_BYTES)
+        case ops.Vector(register, primitive, sources, dtype):
+            yield from ((None, 16), ((primitive, dtype, register, sources, tiles), _OUR_VECTOR_BYTES))
+        case ops.Fold(register, primitive, source, scratch=scratch, dtype=dtype):
+            yield from _tile_op(ops.Unpack(scratch, source), tiles)
+            yield from _tile_op(ops.Vector(register, primitive, (register, scratch), dtype), tiles)
+            yield None, 60
+        case ops.Spread(_, direction):
+            yield from ((None, 32), (direction, 250))
+        case ops.Collapse(_, primitive, direction, dtype):
+            yield from ((None, 32), ((primitive, direction, dtype), 600))
+        case ops.Cumsum():
+            yield None, 800
+
+
+def _step(step: s.Step, types: dict[str, DType]) -> Iterator[_Piece]:
+    match step:
+        case s.Accumulate():
+            types |= dict(zip((*step.names, *step.left, *step.right), step.dtypes * 3, strict=True))
+            yield None, 40 * len(step.names)
+            for part in step.body:
+                yield from _step(part, types)
+        case s.Put(value, target):
+            yield from _element(types[value], target.buffer.format)
+        case s.Deposit(value, tensor):
+            yield from (*_element(types[value], tensor.format), ((s.Deposit, tensor), 600))
+        case s.Get(_, dtype, source):
+            yield from _element(dtype, source.buffer.format)
+        case s.Fetch(_, dtype, tensor):
+            yield from (*_element(dtype, tensor.format), ((s.Fetch, tensor), 600))
+        case s.Compute(_, dtype, primitive, operands) if primitive in CONVERSIONS:
+            yield from _conversion(types[operands[0]], dtype)
+        case s.Compute(_, dtype, primitive, operands):
+            yield from (*_primitive(primitive, types[operands[-1]]), *_conversion(DType.F32, dtype, rounding=True))
+        case s.Evaluate(_, dtype):
+            yield from _conversion(DType.I64, dtype)
+        case s.Literal():
+            yield None, 8
+    if not isinstance(step, s.Accumulate | s.Put | s.Deposit):
+        types[step.name] = step.dtype
+
+
+def _element(dtype: DType, format: Format) -> Iterator[_Piece]:
+    held = DType.I32 if format is Format.INT32 else DType.F32
+    yield from ((None, 120), *_format_routines(format), *_conversion(held, dtype), *_conversion(dtype, held))
+
+
+def _conversion(source: DType, target: DType, rounding: bool = False) -> Iterator[_Piece]:
+    def held(dtype: DType) -> DType:
+        return DType.F32 if dtype.is_float and dtype is not DType.F64 else dtype
+
+    for dtype in {source, target} - {held(source), held(target)}:
+        yield from [(None, 60)] if dtype is DType.BF16 else [(None, 12), (dtype, 300), _CODEC]
+    if rounding or source is target:
+        return
+    yield None, 8
+    if target is DType.BOOL and source.is_float:
+        yield from _primitive("ne", source)
+    elif held(source) is not held(target) and source is not DType.BOOL and (source.is_float or target.is_float):
+        yield from (((held(source), held(target)), 250 if target.is_float else 600), _CODEC)
+
+
+def _primitive(primitive: str, dtype: DType) -> Iterator[_Piece]:
+    factor = 2 if dtype.numpy.itemsize == 8 else 1
+    if not dtype.is_float:
+        is_long = any(word in primitive for word in ("div", "rem", "pow", "mulhi", "sh"))
+        yield None, (40 if is_long else 12) * factor**2
+        if is_long:
+            yield (primitive, dtype), 300
+        return
+    yield None, (40 if primitive not in _FLOAT_NEEDS else 120) * factor
+    for need in _FLOAT_NEEDS.get(primitive, (primitive,)):
+        yield (need, factor), (_SOFT_FLOAT_BYTES | _FUNCTION_BYTES).get(need, 0) * factor
+        if need in ("rem", "sqrt", "series"):
+            yield _CODEC

@@ -117,8 +117,7 @@ class _SweepPrinter:
                 out.line(f"{primitive}_init({buffers});")
             case Matmul(_, lhs, rhs):
                 buffers = f"{out.buffer(lhs.buffer)}, {out.buffer(rhs.buffer)}"
-                out.line(f"reconfig_data_format<SrcOrder::Reverse>({buffers});")
-                out.line(f"matmul_block_init({buffers}, {self._matmul_shape(op)});")
+                out.line(f"tw::setup_matmul<{buffers}, {self._matmul_shape(op)}>();")
             case Vector() if op.primitive in VENDOR[op.dtype]:
                 out.line(f"setup_{self._vendor_routine(op)}();")
             case Fold():
@@ -184,7 +183,8 @@ class _SweepPrinter:
                 return f"tw::{'transpose' if transpose else 'copy'}({operand}, {tile})"
             case Combine(_, primitive, lhs, rhs):
                 buffers = f"{out.buffer(lhs.buffer)}, {out.buffer(rhs.buffer)}"
-                return f"{primitive}_tiles({buffers}, {self._in_buffer(lhs, place)}, {self._in_buffer(rhs, place)}, {tile})"
+                tiles = f"{self._in_buffer(lhs, place)}, {self._in_buffer(rhs, place)}"
+                return f"{primitive}_tiles({buffers}, {tiles}, {tile})"
             case Vector(_, _, sources):
                 operands = [self._in_register(source, place) for source in sources if len(sources) > 1]
                 return f"{self._vendor_routine(op)}({', '.join([*operands, tile])})"

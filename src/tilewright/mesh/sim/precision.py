@@ -88,9 +88,8 @@ def unpack(stored: Array, format: Format, *, exact: bool, wide: bool) -> Array:
 def pack(values: Array, format: Format) -> Array:
     """Registers as the packer writes them. It makes bfp4 by cutting bfp8 short."""
     if format.is_block:
-        bfp8 = _BLOCK_BITS[Format.BFP8]
-        tiles = np.broadcast_to(round_away(values, bfp8), (*values.shape[:-1], TILE))
-        return _share_exponents(tiles, _BLOCK_BITS[format], rounded_at=bfp8)
+        tiles = np.ascontiguousarray(np.broadcast_to(values, (*values.shape[:-1], TILE)))
+        return _share_exponents(tiles, _BLOCK_BITS[format], rounded_at=_BLOCK_BITS[Format.BFP8])
     return round_away(values) if format is Format.BF16 else values
 
 

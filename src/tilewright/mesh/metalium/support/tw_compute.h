@@ -10,11 +10,11 @@
 #endif
 
 #if defined(TW_TTSIM) && defined(ARCH_BLACKHOLE) && defined(TRISC_MATH)
-// ttsim rejects SFPGT and SFPLE on a constant register, though they only read it. Hide that the operands of a
-// float comparison are constants, so that the compiler copies them to ordinary registers.
+// ttsim rejects SFPGT and SFPLE on a constant register, though they only read it. Or each operand of a float
+// comparison with itself, so that the compiler first copies it to an ordinary register.
 #include "tensix_builtins.h"
-#define TW_OPAQUE(vector, mode) ({ auto copy = (vector); if ((mode) >> 4 >= 2) asm("" : "+xr"(copy)); copy; })
-#define __builtin_rvtt_sfpxcmp(a, b, mode) __builtin_rvtt_sfpxcmp(TW_OPAQUE(a, mode), TW_OPAQUE(b, mode), mode)
+#define TW_COPIED(vector, mode) ({ auto same = (vector); if ((mode) >> 4 >= 2) same = __builtin_rvtt_sfpor(same, same); same; })
+#define __builtin_rvtt_sfpxcmp(a, b, mode) __builtin_rvtt_sfpxcmp(TW_COPIED(a, mode), TW_COPIED(b, mode), mode)
 #endif
 
 #define INP_FLOAT32 1  // The vendor's erf is otherwise only as accurate as bf16.
@@ -48,6 +48,13 @@ TW_SHARED void setup_copy(uint32_t buffer) {
 TW_SHARED void setup_transpose(uint32_t buffer) {
     reconfig_data_format(buffer, buffer);
     transpose_init(buffer);
+}
+
+// For sub-blocks of `Height` x `Width` tiles, where the rows of `Lhs` are `Pitch` tiles apart.
+template <uint32_t Lhs, uint32_t Rhs, bool Transpose, uint32_t Width, uint32_t Height, uint32_t Pitch>
+TW_SHARED void setup_matmul() {
+    reconfig_data_format<SrcOrder::Reverse>(Lhs, Rhs);
+    matmul_block_init(Lhs, Rhs, Transpose, Width, Height, Pitch);
 }
 
 TW_SHARED void setup_vector() { MATH(SFPU_UNARY_INIT(unused)); }

@@ -16,6 +16,7 @@ inline void put(const Block<Format>& block, uint32_t row, uint32_t column, typen
 // A memory of `Size` elements, held as a tensor whose last two dimensions are `Rows` x `Columns`.
 template <typename Format, uint64_t Size, uint32_t Rows, uint32_t Columns>
 struct Elements {
+    static_assert(!Format::is_block);
     using Value = typename Format::Value;
     using Offset = std::conditional_t<(Size >> 32) != 0, uint64_t, uint32_t>;
 
@@ -47,11 +48,9 @@ struct Elements {
     [[gnu::noinline]] void deposit(const Tensor& tensor, Offset offset, Value value) const {
         const auto [page, index, column] = place(offset);
         const uint64_t target = tensor.address(page);
-        if constexpr (Format::is_block) window.read(target, index);
         Format::put(window.row(index), column, column + 1, value);
         write_row<Format>(window.row(index), target, index, {int32_t(column), int32_t(column + 1)});
-        if constexpr (Format::is_block) noc_async_write_barrier();  // The next deposit may read this row back.
-        else noc_async_writes_flushed();
+        noc_async_writes_flushed();
     }
 };
 

@@ -113,6 +113,13 @@ template <typename Tensor, typename Format, typename Region>
 
 inline volatile tt_l1_ptr uint32_t* semaphore(uint32_t id) { return &at<uint32_t>(get_semaphore(id)); }
 
+// wolfpine delivers a multicast to its sender whichever call made it, so there the sender must count itself.
+#ifdef TW_WOLFPINE
+constexpr bool LOOPBACK = true;
+#else
+constexpr bool LOOPBACK = false;
+#endif
+
 struct Cores {
     int32_t x, y, width, height;
 };
@@ -133,16 +140,17 @@ struct Mesh {
 
     [[gnu::noinline]] static void multicast(uint32_t buffer, uint32_t bytes, const Cores& cores) {
         const uint32_t slot = get_write_ptr(buffer), others = cores.width * cores.height - 1;
-        if (others) noc_async_write_multicast(slot, address(cores, slot), bytes, others);
+        if constexpr (LOOPBACK) noc_async_write_multicast_loopback_src(slot, address(cores, slot), bytes, others + 1);
+        else noc_async_write_multicast(slot, address(cores, slot), bytes, others);
     }
 
     [[gnu::noinline]] static void multicast_semaphore(uint32_t id, const Cores& cores) {
         const uint32_t local = get_semaphore(id), others = cores.width * cores.height - 1;
-        if (!others) return;
 #ifdef ARCH_BLACKHOLE
         noc_async_writes_flushed();  // Data and semaphores leave by different queues, which do not keep order.
 #endif
-        noc_semaphore_set_multicast(local, address(cores, local), others);
+        if constexpr (LOOPBACK) noc_semaphore_set_multicast_loopback_src(local, address(cores, local), others + 1);
+        else noc_semaphore_set_multicast(local, address(cores, local), others);
         noc_async_writes_flushed();  // The value is read as it leaves, and the next statement may change it.
     }
 

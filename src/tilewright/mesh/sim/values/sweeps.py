@@ -104,7 +104,8 @@ class SweepAction:
         raise AssertionError(f"no meaning for {op}")
 
     def _settle(self, values: Array, dtype: DType) -> Array:
-        return self._unit.settle(values) if dtype.is_float else values
+        """What the vector unit stores in a register."""
+        return precision.round_even(values, DType.BF16) if dtype.is_float and not self._wide else values
 
     def _stored(self, tiles: Tiles, section: _Section, count: int = 1, pitch: int = 0) -> Array:
         """`count` blocks in the front slot, each `pitch` after the one before, starting one `pitch` in."""
