@@ -94,7 +94,7 @@ def _print_case(name: str, outcome: Outcome) -> None:
 def _print_summary(outcomes: dict[str, Outcome]) -> None:
     print()
     for suite in ("", *SUITES):
-        chosen = [outcome for name, outcome in outcomes.items() if name.startswith(suite)]
+        chosen = [outcome for name, outcome in outcomes.items() if suite in ("", name.partition("/")[0])]
         if chosen:
             verdicts = Counter(outcome.verdict for outcome in chosen)
             launches = [launch for outcome in chosen if outcome.verdict == "right" for launch in outcome.launches]

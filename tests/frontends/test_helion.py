@@ -1,5 +1,7 @@
 import pytest
 
+from tilewright.ir import dialect as tw
+
 torch = pytest.importorskip("torch")
 helion = pytest.importorskip("helion")
 hl = pytest.importorskip("helion.language")
@@ -23,3 +25,11 @@ def test_helion_runs_once_with_the_best_of_its_configurations(device, sizes):
     torch.testing.assert_close(kernel(a, b), a @ b)
     (launch,) = device.launches
     assert not sizes or launch.grid[0] == -(-100 // max(sizes)) * -(-70 // max(sizes))
+
+
+def test_the_tuner_tries_larger_blocks_and_operations_keep_the_users_lines(device):
+    helion.kernel(matmul)(torch.ones(256, 64), torch.ones(64, 256))
+    (launch,) = device.launches
+    (dot,) = (op for op in launch.kernel.op.walk() if isinstance(op, tw.DotOp))
+    assert launch.grid == (4, 1, 1)
+    assert tw.location_of(dot).file == __file__ and "addmm" in tw.location_of(dot).source

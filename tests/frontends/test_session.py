@@ -210,3 +210,30 @@ def chatty():
 def test_device_print(device, capsys):
     chatty[(2,)]()
     assert capsys.readouterr().out.splitlines()[2:] == ["pid (1, 0, 0) idx (0) i: -1", "pid (1, 0, 0) idx (1) i: 0"]
+
+
+@triton.jit
+def shifted(x, places, out, shift):
+    i = tl.program_id(0) * 4 + tl.arange(0, 4)
+    tl.store(out + i, tl.load(x + shift + (i if places is None else tl.load(places + i))))
+
+
+@pytest.mark.parametrize("shift", [0, 7, -5])
+def test_a_load_reaches_the_allocation_around_a_view(device, shift):
+    whole, out = np.arange(40.0), np.zeros(12)
+    shifted[(3,)](whole[10:22], None, out, shift)
+    assert_array_equal(out, whole[10 + shift :][:12])
+    assert (device.launches[0].arguments["x"].shape == (12,)) == (shift == 0)
+
+
+def test_a_gather_reaches_the_allocation_from_any_program(device):
+    whole, places, out = np.arange(40.0), np.zeros(12, np.int32), np.zeros(12)
+    places[5] = 25
+    shifted[(3,)](whole[10:22], places, out, 0)
+    assert_array_equal(out, places + 10)
+
+
+def test_tuning_keys_need_not_be_parameters(device):
+    kernel = triton.autotune([triton.Config({"BLOCK": 8}, num_warps=n) for n in (2, 4)], key=["absent"])(accumulate)
+    kernel[blocks](np.ones(8, np.float32), out := np.zeros(8, np.float32), 8)
+    assert_array_equal(out, 2)

@@ -28,8 +28,8 @@ _BATCH_ELEMENTS = 1 << 17  # Large enough to hide Python's overhead, small enoug
 _EVERY_LANE = np.ones(1, np.bool_)
 
 
-def interpret(launch: Launch) -> None:
-    """Run a launch. Its arguments change only if the whole of it succeeds."""
+def interpret(launch: Launch, programs: Array | None = None) -> None:
+    """Run a launch, or only some of its programs. Its arguments change only if the whole of it succeeds."""
     if not launch.has_contents:
         raise InputError("a tensor without contents cannot be computed on", launch.kernel.location, hint="pass arrays")
     parameters = launch.kernel.op.arguments
@@ -37,10 +37,10 @@ def interpret(launch: Launch) -> None:
     working = {memory: launch.contents(memory) for memory in launch.memories}
     working |= {memory: data.copy() for memory, data in working.items() if memory.written}
     buffers = {parameters[view.parameter]: Buffer(working[m], view) for m in launch.memories for view in m.views}
-    programs, size = math.prod(launch.grid), _batch_size(launch)
+    programs, size = np.arange(math.prod(launch.grid)) if programs is None else programs, _batch_size(launch)
     with np.errstate(all="ignore"):
-        for first in range(0, programs, size):
-            ids = np.unravel_index(np.arange(first, min(first + size, programs)), launch.grid, order="F")
+        for first in range(0, len(programs), size):
+            ids = np.unravel_index(programs[first : first + size], launch.grid, order="F")
             _Batch(launch.grid, [axis.astype(np.int32) for axis in ids], buffers, values).run(launch.kernel.op.body)
     for memory, data in working.items():
         if memory.written:

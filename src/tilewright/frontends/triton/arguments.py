@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from triton.runtime.jit import TensorWrapper
+from numpy.lib.array_utils import byte_bounds
 
-from tilewright.ir.dtypes import Array, DType
+from tilewright.ir.dtypes import Array, DType, strided
 from tilewright.ir.launch import Argument, Tensor
 
 Leaf = tuple[str, str, Any]
@@ -70,15 +71,55 @@ def as_scalar(value: Any, dtype: DType) -> Argument:
     return (int(value) - low) % (high - low + 1) + low
 
 
+def slack(value: Any, array: Array) -> tuple[int, int]:
+    """How many elements of a tensor's allocation lie below the tensor, and how many above. `array` is the tensor."""
+    if isinstance(value, HostTensor):
+        owner = link = array
+        while (link := getattr(link, "base", None)) is not None:  # type: ignore[assignment]
+            owner = link if isinstance(link, np.ndarray) else owner
+        start, end = byte_bounds(owner)
+    else:
+        storage = _holder(value).untyped_storage()
+        start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    low, high = byte_bounds(array)
+    return max(low - start, 0) // array.itemsize, max(end - high, 0) // array.itemsize
+
+
+def widen(array: Array, below: int, above: int) -> Array:
+    """An array with the same first element that spans `below` and `above` more elements."""
+    low, high = ((bound - array.ctypes.data) // array.itemsize for bound in byte_bounds(array))
+    if below or low:
+        return strided(np.atleast_1d(array), 0, (below - low + 1, high + above), (-1, 1))
+    return strided(np.atleast_1d(array), 0, (high + above,), (1,))
+
+
+def _holder(value: Any) -> Any:
+    """A torch tensor, or the one inside a wrapper such as `triton.reinterpret` makes, or else None."""
+    torch, candidates = sys.modules.get("torch"), [value, *getattr(value, "__dict__", {}).values()]
+    return torch and next((each for each in candidates if isinstance(each, torch.Tensor)), None)
+
+
+def _wrapped(wrapper: Any, tensor: Any, dtype: DType) -> Array | None:
+    """A wrapper may have its own start, type and strides. If they do not fit, it gets the rest of the allocation."""
+    storage, width = tensor.untyped_storage(), dtype.numpy.itemsize
+    memory = tensor.new_empty(0, dtype=sys.modules["torch"].uint8).set_(storage).numpy()
+    if not 0 <= (start := wrapper.data_ptr() - storage.data_ptr()) <= len(memory):
+        return None
+    if width == tensor.element_size() and hasattr(wrapper, "shape") and hasattr(wrapper, "stride"):
+        with suppress(ValueError):
+            strides = [width * stride for stride in wrapper.stride()]
+            return np.ndarray(wrapper.shape, dtype.numpy, memory, start, strides)
+    return np.ndarray(((len(memory) - start) // width,), dtype.numpy, memory, start)
+
+
 def as_tensor(value: Any, dtype: DType) -> Array | Tensor | None:
     """An array over the same memory as a tensor, a `Tensor` if it has no contents, or None if it is out of reach."""
-    if isinstance(value, TensorWrapper):
-        value = value.base
     if isinstance(value, HostTensor):
         return value.value
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+    if (tensor := _holder(value)) is None or tensor.layout != (torch := sys.modules["torch"]).strided:
         return None
+    if tensor is not value:
+        return _wrapped(value, tensor, dtype) if tensor.is_cpu else None
     with torch._C.DisableTorchFunction():
         if value.is_meta:
             return Tensor(value.shape, dtype, value.stride())

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import triton
 
 from tilewright.diagnostics import InputError, UnsupportedError
 from tilewright.frontends.triton.addresses import addressed_tensors, hidden_leaves
-from tilewright.frontends.triton.arguments import as_scalar, as_tensor, leaves
+from tilewright.frontends.triton.arguments import as_scalar, as_tensor, leaves, slack, widen
 from tilewright.frontends.triton.translate import Source, translate
 from tilewright.ir.dialect import BufferType, dtype_of
 from tilewright.ir.launch import Argument, Kernel, Launch
 from tilewright.ir.passes import PASSES, run_passes
+from tilewright.ir.reach import loads_outside
 from tilewright.ir.text import format_ir
 from tilewright.ir.verifier import verify
 
@@ -53,7 +56,23 @@ class Launcher:
                 message = f"`{name}` asks for `round_f32_to_tf32`, which is not supported"
                 raise UnsupportedError(message, kernel.location, hint="leave it out: `tl.dot` rounds its own operands")
         values = {name: value.base if name in descriptors else value for name, _, value in flat}
-        driver.submit(Launch(kernel, (x, y, z), _arguments(kernel, values)))
+        driver.submit(_with_what_it_reads(Launch(kernel, (x, y, z), _arguments(kernel, values)), values))
+
+
+def _with_what_it_reads(launch: Launch, values: dict[str, Any]) -> Launch:
+    """Where a kernel reads beyond a view, give it that side of the view's allocation too."""
+    arrays = {name: array for name, array in launch.arguments.items() if isinstance(array, np.ndarray) and array.size}
+    spare = {name: room for name, array in arrays.items() if any(room := slack(values[name], array))}
+    if not (spare and launch.has_contents and all(launch.grid)):
+        return launch
+    wider = {}
+    for name, (below, above) in loads_outside(launch, spare).items():
+        if below and spare[name][0] and name in launch.kernel.written:
+            message = f"the kernel reads ahead of the view `{name}`, and writes to it too, which is not supported"
+            raise UnsupportedError(message, launch.kernel.location, hint="mask the load, or pass the whole tensor")
+        if any(extra := (below * spare[name][0], above * spare[name][1])):
+            wider[name] = widen(arrays[name], *extra)
+    return replace(launch, arguments={**launch.arguments, **wider})
 
 
 @lru_cache(maxsize=1024)

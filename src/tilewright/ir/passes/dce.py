@@ -14,7 +14,7 @@ _Control = tw.ForOp | tw.WhileOp | tw.IfOp
 _Node = Operation | SSAValue
 
 
-def eliminate_dead_code(root: Operation) -> None:
+def eliminate_dead_code(root: Operation, *, keep_waits: bool = True) -> None:
     """Remove what no effect depends on: operations, loads, carried values and the results of conditionals.
 
     %s, %t = for %i ... (%a = %x, %b = %y)          %s = for %i ... (%a = %x)
@@ -22,7 +22,8 @@ def eliminate_dead_code(root: Operation) -> None:
     store %s                                        store %s
     """
     # A `while` stays because it may be waiting for another program.
-    roots = (op for op in root.walk() if op.has_trait(MemoryWriteEffect) or isinstance(op, tw.KernelOp | tw.WhileOp))
+    kept = (tw.KernelOp, tw.WhileOp) if keep_waits else tw.KernelOp
+    roots = (op for op in root.walk() if op.has_trait(MemoryWriteEffect) or isinstance(op, kept))
     pending: list[_Node] = list(roots)
     live = set(pending)
     while pending:
