@@ -121,6 +121,12 @@ class Launch:
         groups += [[span] for span in spans if isinstance(self.arguments[span.parameter], Tensor)]
         return tuple(self._memory(group) for group in sorted(groups, key=lambda group: spans.index(group[0])))
 
+    @cached_property
+    def signature(self) -> str:
+        """Equal for launches that one program can serve. It holds nothing of the tensors' contents."""
+        specialised = {name: value for name, value in self.scalars.items() if name not in self.kernel.dynamic}
+        return repr((self.kernel.digest, self.grid, specialised, self.memories))
+
     def contents(self, memory: Memory) -> Array:
         """A memory as a flat array over the caller's own data: writing to it writes to their tensors."""
         view = min(memory.views, key=_lowest)
