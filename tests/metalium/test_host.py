@@ -13,6 +13,14 @@ from tilewright.mesh.plan import Plan
 
 pytestmark = pytest.mark.vendor
 
+WITHOUT_LAUNCHES = """
+import os
+del os.environ["TT_METAL_SLOW_DISPATCH_MODE"]
+import host
+host.ttnn.generic_op = host.ttnn.execute_trace = lambda *arguments, **options: None
+host.main()
+"""
+
 
 def tiny():
     return multicast_matmul((3, 2), (1, 1), 2)
@@ -48,11 +56,11 @@ def test_a_simulator_is_not_timed(tmp_path):
 
 
 def test_timing_records_the_plan(tmp_path):
-    """The mock device can capture and replay a trace under fast dispatch, though its time means nothing."""
+    """The mock device can capture only an empty trace and can replay none, so the time here means nothing."""
     case, plan = tiny(), Plan(blocks={"m": 32})
     emit(case.program, load_machine("wormhole"), tmp_path, case.launch, plan)
     script = tmp_path / "fast.py"
-    script.write_text('import os\ndel os.environ["TT_METAL_SLOW_DISPATCH_MODE"]\nimport host\nhost.main()\n')
+    script.write_text(WITHOUT_LAUNCHES)
     process = run_script("mock", "wormhole", script, "--time")
     assert process.returncode == 0, process.stdout
     timing = json.loads((tmp_path / "timing.json").read_text())

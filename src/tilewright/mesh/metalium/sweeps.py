@@ -73,12 +73,25 @@ class _SweepPrinter:
         with self._loop(_LEFT, sweep.columns, sweep.width) as left, self._loop(_TOP, sweep.rows, sweep.height) as top:
             self.corner = top, left
             out.line("tw::acquire();")
+            self._reload()
             for op in sweep.ops[:packing]:
                 self._op(op)
             out.line("tw::hand_over();")
             for op in sweep.ops[packing:]:
                 self._op(op)
             out.line("tw::release();")
+
+    def _reload(self) -> None:
+        """Stand in for a packer that cannot accumulate, where a section is only a product."""
+        match self.sweep.ops:
+            case (Matmul() as product, Pack(register, target, accumulate)) if accumulate != Expr():
+                self.out.line("#ifdef TW_WOLFPINE")
+                with self.out.block(f"if ({self.scope.condition(accumulate)})"):
+                    with self._each_tile() as place:
+                        tiles = f"{self._in_buffer(target, place)}, {self._in_register(register, place)}"
+                        self.out.line(f"tw::reload({self.out.buffer(target.buffer)}, {tiles});")
+                    self._setup(product)
+                self.out.line("#endif")
 
     @contextmanager
     def _loop(self, counter: str, count: int, step: int = 1) -> Iterator[Expr]:

@@ -78,6 +78,19 @@ TW_SHARED void hand_over() {
 
 TW_SHARED void release() { tile_regs_release(); }
 
+#ifdef TW_WOLFPINE
+// wolfpine's packer cannot add to L1. There, a product starts from the tile that it would have been added to.
+TW_SHARED void reload(uint32_t buffer, uint32_t tile, uint32_t target) {
+    pack_reconfig_l1_acc(0);
+    PACK((tensix_sync(), mailbox_write(ThreadId::UnpackThreadId, get_local_cb_interface(buffer).fifo_wr_ptr)));
+    UNPACK(auto& front = get_local_cb_interface(buffer).fifo_rd_ptr; const uint32_t saved = front);
+    UNPACK(front = mailbox_read(ThreadId::PackThreadId));
+    setup_copy(buffer);
+    copy(buffer, tile, target);
+    UNPACK(front = saved);
+}
+#endif
+
 // Let the unpacker wait until all that was packed is in L1.
 TW_SHARED void fence(uint32_t buffer, uint32_t tiles) {
     cb_reserve_back(buffer, tiles);
