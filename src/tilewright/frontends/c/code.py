@@ -40,7 +40,13 @@ class Type:
 
     @property
     def dtype(self) -> DType:
-        return DTYPES[self.name]
+        """An integer of an odd width is held in the next wider type, with anything in the bits above it."""
+        return DTYPES[f"i{8 * self.size}" if self.odd_bits else self.name]
+
+    @property
+    def odd_bits(self) -> int:
+        """The width of an integer such as `i24`, which Clang makes of small structs and bit fields. Otherwise 0."""
+        return int(self.name[1:]) if self.name[0] == "i" and self.name not in DTYPES and self.size <= 8 else 0
 
 
 DTYPES = {

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilewright.frontends.c.cleanup import folder_for, hoist_invariants, is_invariant, place_before
-from tilewright.frontends.c.folding import Folder, applied, fits_int, unextended
+from tilewright.frontends.c.folding import Folder, applied, fits_int, unextended, width
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import constant_of
 from tilewright.ir.dialect import dtype_of
@@ -79,6 +79,14 @@ def _cannot_pass_bound(primitive: str, stride: int) -> bool:
     return stride.bit_count() == 1 if primitive == "ne" else stride == 1 or primitive in ("ult", "ule")
 
 
+def _wraps_only_forever(extension: str, dtype: DType, primitive: str, growth: _Sum) -> bool:
+    """Whether a counter that is widened for its test, if it wrapped, would leave the loop endless or undefined."""
+    if dtype is DType.I32:
+        return extension == "cast" or primitive in ("lt", "ult")
+    by_one = list(growth.items()) in ([(None, 1)], [(None, -1)])
+    return by_one and primitive != "ne" and (extension == "ucast" or primitive[0] != "u")
+
+
 @dataclass(frozen=True)
 class _Range:
     """The counter's values. It stands for the carried value at `place`, which starts at `origin` on its scale."""
@@ -89,6 +97,8 @@ class _Range:
     step: SSAValue
     upwards: bool
     origin: SSAValue | None = None
+    extension: str = ""
+    """If the carried value is narrower, the primitive that widens it to the very counter."""
 
 
 class _Counting:
@@ -96,7 +106,7 @@ class _Counting:
         self.loop, self.build = loop, build
         self.growths: dict[int, _Sum] = {}
         for place, carried in enumerate(loop.body.block.args):
-            if dtype_of(carried) in (DType.I32, DType.I64):
+            if not dtype_of(carried).is_float and dtype_of(carried) is not DType.BOOL:
                 growth = self._beyond(tw.yielded(loop.body)[place], carried)
                 self.growths |= {} if growth is None else {place: growth}
 
@@ -117,7 +127,8 @@ class _Counting:
         if tested_last := test in carried and constant_of(loop.initial[carried.index(test)]) == 1:
             test, carried = tw.yielded(loop.body)[carried.index(test)], loop.body.block.args
         flags = [each for each in _conjuncts(test) if is_invariant(each, loop)]
-        found = [self._range(each, carried) for each in _conjuncts(test) if each not in flags]
+        tests = [each for each in _conjuncts(test) if each not in flags]
+        found = [self._range(each, carried, alone=len(tests) == 1) for each in tests]
         ranges = [each for each in found if each]
         if len(ranges) < len(found) or len({(r.place, r.upwards, r.step.type) for r in ranges}) != 1:
             return None
@@ -139,22 +150,36 @@ class _Counting:
             self._close(counted, first, place, growth)
         return counted
 
-    def _range(self, test: SSAValue, carried: Sequence[SSAValue]) -> _Range | None:
+    def _range(self, test: SSAValue, carried: Sequence[SSAValue], *, alone: bool) -> _Range | None:
         primitive, sides = applied(test)
         if primitive not in _MIRRORED or dtype_of(sides[0]) not in (DType.I32, DType.I64):
             return None
         if is_invariant(sides[0], self.loop):
             primitive, sides = _MIRRORED[primitive], sides[::-1]
         extension, moving = unextended(sides[0])
-        if not is_invariant(sides[1], self.loop) or (extension == "ucast" and primitive not in ("lt", "ult")):
+        if not is_invariant(stop := sides[1], self.loop):
             return None
         for place, growth in self.growths.items():
             if (lead := self._beyond(moving, carried[place])) is not None:
+                if extension and not _wraps_only_forever(extension, dtype_of(moving), primitive, growth):
+                    return None
+                unshifted = not any(lead.values())
                 amounts = self._total(_terms(self.loop.initial[place], 1, lead), dtype_of(moving))
                 start = self.build.cast(amounts, dtype_of(sides[0]), extension or "cast")
                 step = self.build.cast(self._total(growth, dtype_of(moving)), dtype_of(sides[0]))
-                return self._bounds(place, primitive, start, sides[1], step)
+                if not alone and (primitive in ("ne", "ugt", "uge") or (primitive[0] == "u" and not _is_small(start))):
+                    return None
+                found = self._bounds(place, primitive, start, stop if alone else self._near(primitive, stop), step)
+                return replace(found, extension=extension) if found and found.origin and unshifted else found
         return None
+
+    def _near(self, primitive: str, stop: SSAValue) -> SSAValue:
+        """Where another test ends the loop, a bound may be as far as `UINT_MAX`. Bring it near enough to compare."""
+        if primitive in ("lt", "gt"):
+            return stop
+        low, high = (DType.I32 if primitive[0] == "u" else dtype_of(stop)).limits
+        clamp, limit = {"le": ("min", high - 1), "ge": ("max", low + 1)}.get(primitive, ("umin", high - 1))
+        return self.build.apply(clamp, stop, limit)
 
     def _bounds(self, place: int, primitive: str, start: SSAValue, stop: SSAValue, step: SSAValue) -> _Range | None:
         build, number = self.build, constant_of(step)
@@ -183,7 +208,7 @@ class _Counting:
         place_before(build, loop)
         if place == counted.place:
             rate = build.constant(1, dtype)
-        elif step and not any(factor % step for factor in growth.values()):
+        elif step and width(dtype) >= 32 and not any(factor % step for factor in growth.values()):
             rate = self._total(Counter({term: factor // step for term, factor in growth.items()}), dtype)
         else:
             return
@@ -204,4 +229,8 @@ class _Counting:
                 at(build.apply("max" if step > 0 else "min", loop.stop, loop.start))
             )
         build.block, build.before = body, body.first_op
+        if place == counted.place and counted.extension:
+            for user in [use.operation for use in body.args[1 + place].uses if isinstance(use.operation, tw.ApplyOp)]:
+                if unextended(user.result)[0] == counted.extension and width(dtype_of(user.result)) >= 32:
+                    user.result.replace_all_uses_with(build.cast(body.args[0], dtype_of(user.result)))
         body.args[1 + place].replace_all_uses_with(at(body.args[0]))

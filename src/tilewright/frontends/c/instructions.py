@@ -22,6 +22,7 @@ BINARY |= {f"f{name}": name for name in ("add", "sub", "mul", "div", "rem")}
 BINARY |= {"sdiv": "div", "srem": "rem", "ashr": "shr", "lshr": "ushr"}
 CASTS = dict.fromkeys(("trunc", "sext", "fptrunc", "fpext", "fptosi", "sitofp"), "cast")
 CASTS |= {"zext": "ucast", "uitofp": "ucast", "fptoui": "cast_to_unsigned", "bitcast": "bitcast"}
+_SIGNED = ("sext", "sitofp", "sdiv", "srem", "ashr")
 _ORDERED_OPPOSITES = {"ueq": "one", "ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "uno": "ord"}
 
 Variables = dict[str, Value]
@@ -47,11 +48,22 @@ class Translator(Accessor):
             operands = [self.read(operand, variables) for operand in each.operands]
             numbers = [operand for operand in operands if isinstance(operand, SSAValue)]
             if len(numbers) == len(operands) and each.type is not POINTER:
-                result: Value | None = self._compute(each, numbers)
+                result: Value | None = self._compute(each, self._extended(each, numbers))
             else:
                 result = self._use_pointers(each, operands)
             if each.result and result is not None:
                 variables[each.result] = result
+
+    def _extended(self, each: Instruction, operands: list[SSAValue]) -> list[SSAValue]:
+        """Fill the bits above each integer of an odd width as the instruction reads it."""
+        signed = each.opcode in _SIGNED or (each.opcode == "icmp" and each.detail[0] == "s")
+        for place, kind in enumerate(operand.type for operand in each.operands):
+            if kind.odd_bits:
+                spare = 8 * kind.size - kind.odd_bits
+                operands[place] = self.builder.apply(
+                    "shr" if signed else "ushr", self.builder.apply("shl", operands[place], spare), spare
+                )
+        return operands
 
     def _use_pointers(self, each: Instruction, operands: list[Value]) -> Value | None:
         build, reach = self.builder, self.layout.reach(Operand(POINTER, each.result))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -73,7 +74,7 @@ class Layout:
     def __init__(self, function: Function, situation: Situation) -> None:
         self._points_to = PointsTo(function, {name: reach.targets for name, reach in situation.sources})
         self._definitions = {each.result: each for each in function.instructions()}
-        names = {reach.space: name for name, reach in reversed(situation.sources)}
+        names = {reach.space: self._source_name(name) for name, reach in reversed(situation.sources)}
         self.spaces = [Space(names[index], code) for index, code in enumerate(situation.codes)]
         self.elements: dict[Instruction, Type] = {}
         """What each `memcpy`, `memmove` and `memset` moves at a time."""
@@ -107,6 +108,14 @@ class Layout:
         name = next(n for count in itertools.count() if (n := f"{stem}_{count}" if count else stem) not in self._taken)
         self._taken.add(name)
         return name
+
+    def _source_name(self, variable: str) -> str:
+        """Clang only numbers a loaded pointer, but names the field or the global that it comes from."""
+        while re.match(r"%(\d|<|arrayidx|add\.ptr)", variable) and (each := self._definitions.get(variable)):
+            if not each.operands[0].name or each.opcode == "alloca":
+                break
+            variable = each.operands[0].name
+        return variable
 
     def _note_access(self, each: Instruction) -> None:
         reach, writes = self.reach(each.operands[-1]), each.opcode == "store"

@@ -85,7 +85,7 @@ def run_program(
         program = toolchain.compile_sources(source.files, flags, Path(name))
         functions, callees = [], []
         for symbol in _symbols(program, source):
-            inlined = toolchain.inline_into(program, symbol)
+            inlined = toolchain.inline_into(program, symbol, Path(name))
             functions.append(Intercepted(program.definition(symbol), read_function(inlined, symbol)))
             callees.append(Callee(functions[-1].function, inlined.text))
         executable = toolchain.link(instrument(program, functions), Path(name), source.files[0])

@@ -28,6 +28,7 @@ from tilewright.frontends.c.code import (
     Operand,
     Type,
     Typing,
+    integer,
 )
 from tilewright.frontends.c.instructions import BINARY, CASTS
 from tilewright.frontends.c.syntax import NAME, Module, Tokens, attachment, unquote
@@ -87,9 +88,9 @@ class _Reader:
         return UnsupportedError(f"{what} cannot run on the accelerator", self.location, hint=hint)
 
     def _check(self, kind: Type) -> Type:
-        if kind is not POINTER and kind.name not in SCALARS:
+        if kind is not POINTER and kind.name not in SCALARS and not kind.odd_bits:
             what = _TYPE_NAMES.get(kind.name, f"a value of {kind.name[1:]} bits")
-            raise self._refuse(what, "use `float`, `double`, or integers and structs of 1, 2, 4 or 8 bytes")
+            raise self._refuse(what, "use `float`, `double`, or integers of at most 64 bits")
         return kind
 
     def _declare(self, variable: Operand) -> str:
@@ -182,13 +183,29 @@ class _Reader:
         return self._offset(base, terms, name)
 
     def _load(self, result: Operand, address: Operand, typing: Typing) -> Operand:
+        if kind := _piece_of(result.type):
+            whole = Operand(result.type, number=0)
+            for shift in range(0, result.type.odd_bits, 8 * kind.size):
+                piece = self._load(Operand(kind), self._after(address, shift // 8), typing)
+                piece = self._emit(
+                    "shl", whole.type, [self._emit("zext", whole.type, [piece]), Operand(whole.type, number=shift)]
+                )
+                whole = self._emit("or", whole.type, [whole, piece])
+            return self._emit("copy", whole.type, [whole], result.name)
         value = self._emit("load", result.type, [address], result.name)
         self.block.instructions[-1].typing = typing
         return value
 
     def _store(self, values: list[Operand], kind: Type, address: Operand, typing: Typing) -> None:
         for value, (distance, _) in zip(values, kind.leaves(), strict=True):
-            self._effect("store", [value, self._after(address, distance)]).typing = typing
+            if piece := _piece_of(value.type):
+                for shift in range(0, value.type.odd_bits, 8 * piece.size):
+                    part = self._emit(
+                        "trunc", piece, [self._emit("lshr", value.type, [value, Operand(value.type, number=shift)])]
+                    )
+                    self._store([part], piece, self._after(address, distance + shift // 8), typing)
+            else:
+                self._effect("store", [value, self._after(address, distance)]).typing = typing
 
     def _statement(self, tokens: Tokens) -> None:
         name = tokens.take() if tokens.peek().startswith("%") else ""
@@ -339,6 +356,11 @@ class _Reader:
             self.block.condition, self.block.edges = condition, [edge, Edge(rest)]
             self.block = self.function.blocks[rest] = BasicBlock(self.location)
         self.block.edges = [default]
+
+
+def _piece_of(kind: Type) -> Type | None:
+    """What an integer of an odd width is loaded and stored as, a piece at a time."""
+    return integer(2 if kind.odd_bits % 16 == 0 else 1) if kind.odd_bits else None
 
 
 def _number(word: str, kind: Type) -> float:

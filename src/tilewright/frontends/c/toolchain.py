@@ -88,13 +88,22 @@ def _run_passes(module: Any, names: Sequence[str]) -> None:
     manager.run(module, builder)
 
 
-def inline_into(program: Module, symbol: str) -> Module:
+def inline_into(program: Module, symbol: str, folder: Path) -> Module:
     """A module in which a function holds the code of all that it calls, unless that recurses."""
     text = re.sub(r"(?m)^attributes #.*", lambda line: re.sub(r"\b(noinline|optnone) ", "", line[0]), program.text)
     # `main` and the constructors go, so that nothing is spent on inlining into them.
     text = re.sub(r"(?m)^@llvm\.(global_[cd]tors|used|compiler\.used) = .*$", "", text)
     llvm = _extra("llvmlite.binding")
-    module = llvm.parse_assembly(text, llvm.create_context())
+    context = llvm.create_context()
+    module = llvm.parse_assembly(text, context)
+    strings = Path(__file__).with_name("strings.c")
+    declared = {each.name for each in module.functions if each.is_declaration}
+    if wanted := declared.intersection(re.findall(r"(?m)^\w.*?(\w+)\(", strings.read_text())):
+        _clang([*_TO_IR, "-g0", "-fno-builtin", strings, "-o", folder / "strings.ll"], cpp=False).check_returncode()
+        library = llvm.parse_assembly((folder / "strings.ll").read_text(), context)
+        for function in (each for each in library.functions if each.name not in wanted):
+            function.linkage = "internal"
+        module.link_in(library)
     for function in (each for each in module.functions if not each.is_declaration):
         is_kernel = function.name == unquote(symbol[1:])
         function.linkage = "external" if is_kernel else "internal"
