@@ -241,3 +241,21 @@ def test_atomics_on_one_place_take_turns():
     assert_array_equal(bins, 16)
     assert_array_equal(tickets, np.arange(48) // 3)
     assert_array_equal(largest, x.reshape(-1, 2).max(0))
+
+
+@triton.jit
+def copy_as(x, out, TYPE: tl.constexpr):
+    i = 1 + tl.arange(0, 4)
+    values = tl.load((x + 8).to(tl.pointer_type(TYPE)) + i, i != 2, 1)
+    tl.store(out.to(tl.pointer_type(TYPE)) + i, values, i != 3)
+
+
+@pytest.mark.parametrize(
+    ("stored", "seen"), [("uint8", "int32"), ("float16", "int64"), ("int32", "int8"), ("int64", "float32")]
+)
+def test_pointers_cast_to_another_width(device, stored, seen):
+    x, out = (np.random.default_rng(seed).integers(0, 100, 256, np.uint8).view(stored) for seed in (0, 1))
+    expected = out.view(seen).copy()
+    expected[[1, 2, 4]] = x[8:].view(seen)[1], 1, x[8:].view(seen)[4]
+    copy_as[(1,)](x, out, getattr(tl, seen))
+    assert_array_equal(out.view(seen), expected)

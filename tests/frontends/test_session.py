@@ -151,7 +151,7 @@ def faulty(x, FAULT: tl.constexpr):
     if FAULT == "assembly":
         tl.store(x + i, tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [i], tl.int32, True, 1))
     if FAULT == "width":
-        tl.store(x.to(tl.pointer_type(tl.int8)), 1)
+        tl.atomic_add(x.to(tl.pointer_type(tl.int64)), 1)
     if FAULT == "past":
         tl.store(x + 8, 2)
     if FAULT == "gap":
@@ -169,7 +169,7 @@ def faulty(x, FAULT: tl.constexpr):
         ("shape", KernelError, "incompatible dimensions", line_with(misshapen, "return")),
         ("library", KernelError, "axis", line_with(faulty, "tl.sum")),
         ("assembly", UnsupportedError, "inline assembly", line_with(faulty, "mov.b32")),
-        ("width", UnsupportedError, "another width", line_with(faulty, "tl.int8")),
+        ("width", UnsupportedError, "i64 on a tensor of i32", line_with(faulty, "tl.int64")),
         ("past", KernelError, "a store at offset 8 is outside `x`", line_with(faulty, "x + 8")),
         ("gap", KernelError, "offset 4 (?s:.*) strided view", line_with(faulty, "x + 4")),
         ("forever", KernelError, "not ended after 50 trips", line_with(faulty, "while")),

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import ml_dtypes
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
 from tilewright.frontends.triton import libdevice
 from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value, flatten, join, unflatten
 from tilewright.frontends.triton.rules import translates
-from tilewright.frontends.triton.ttir import Op, Refusal, constant_number, type_of
+from tilewright.frontends.triton.ttir import Op, constant_number, type_of
 from tilewright.ir import dialect as tw
-from tilewright.ir.builder import Builder
+from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dialect import dtype_of, shape_of
 from tilewright.ir.dtypes import DType
 
@@ -110,12 +113,14 @@ def _bitcast(builder: Builder, op: Op, value: SSAValue | Pointer) -> Value:
     dtype = type_of(op.results[0]).dtype
     if not isinstance(value, Pointer):
         return builder.cast(value, dtype, "bitcast")
-    if (source := type_of(op.operands[0]).dtype).numpy.itemsize != dtype.numpy.itemsize:
-        raise Refusal(
-            f"casting a pointer to {source} into a pointer to {dtype}, which has another width",
-            "pass the tensor viewed as that type, with `tensor.view(dtype)`",
-        )
-    return value
+    old, new = type_of(op.operands[0]).dtype.numpy.itemsize, dtype.numpy.itemsize
+    if old >= new:
+        return replace(value, offsets=builder.apply("mul", value.offsets, old // new))
+    aligned = builder.apply("eq", builder.apply("rem", value.offsets, new // old), 0)
+    if not constant_of(aligned):
+        text = StringAttr(f"a pointer to {dtype} lies a multiple of {new} bytes from the start of its tensor")
+        builder.insert(tw.AssertOp(operands=[aligned], properties={"text": text}))
+    return replace(value, offsets=builder.apply("div", value.offsets, new // old))
 
 
 @translates("arith.cmpi")

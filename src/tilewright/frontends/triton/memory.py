@@ -39,6 +39,64 @@ def _reinterpret(builder: Builder, value: SSAValue, dtype: DType) -> SSAValue:
     return builder.cast(value, dtype, "ucast" if DType.BOOL in (dtype, dtype_of(value)) else "bitcast")
 
 
+def _bits(value: SSAValue) -> int:
+    return 8 * dtype_of(value).numpy.itemsize
+
+
+def _as_integer(builder: Builder, value: SSAValue) -> SSAValue:
+    return _reinterpret(builder, value, DType(f"i{_bits(value)}"))
+
+
+def _within_element(builder: Builder, buffer: SSAValue, offsets: SSAValue, bits: int) -> tuple[SSAValue, SSAValue]:
+    """The element that holds a narrower value, and the value's lowest bit there. Memory is little-endian."""
+    ratio = _bits(buffer) // bits
+    shift = builder.apply("mul", builder.apply("and", offsets, ratio - 1), bits)
+    return builder.apply("shr", offsets, ratio.bit_length() - 1), builder.cast(shift, DType(f"i{_bits(buffer)}"))
+
+
+def _pieces(builder: Builder, buffer: SSAValue, offsets: SSAValue, bits: int) -> Iterator[tuple[SSAValue, int]]:
+    """The elements that make up a wider value, each with its lowest bit in that value."""
+    first = builder.apply("mul", offsets, bits // _bits(buffer))
+    for place, shift in enumerate(range(0, bits, _bits(buffer))):
+        yield builder.apply("add", first, place), shift
+
+
+def _load_bits(builder: Builder, buffer: SSAValue, offsets: SSAValue, mask: SSAValue, bits: int) -> SSAValue:
+    """Load integers of another width than the buffer's."""
+
+    def load(places: SSAValue) -> SSAValue:
+        zero = builder.constant(0, dtype_of(buffer), shape_of(offsets))
+        return _as_integer(builder, builder.insert(tw.LoadOp(buffer, places, mask, zero)).result)
+
+    dtype = DType(f"i{bits}")
+    if bits < _bits(buffer):
+        places, within = _within_element(builder, buffer, offsets, bits)
+        return builder.cast(builder.apply("shr", load(places), within), dtype)
+    value = builder.constant(0, dtype, shape_of(offsets))
+    for places, shift in _pieces(builder, buffer, offsets, bits):
+        value = builder.apply("or", value, builder.apply("shl", builder.cast(load(places), dtype, "ucast"), shift))
+    return value
+
+
+def _store_bits(builder: Builder, buffer: SSAValue, offsets: SSAValue, mask: SSAValue, value: SSAValue) -> None:
+    """Store values of another width than the buffer's. Neighbours may share an element, so narrow ones use atomics."""
+    value, stored = _as_integer(builder, value), DType(f"i{_bits(buffer)}")
+    if _bits(value) > _bits(buffer):
+        for places, shift in _pieces(builder, buffer, offsets, _bits(value)):
+            piece = builder.cast(builder.apply("shr", value, shift), stored)
+            builder.insert(tw.StoreOp(buffer, places, mask, _reinterpret(builder, piece, dtype_of(buffer))))
+        return
+    if dtype_of(buffer).is_float:
+        hint = "pass the tensor viewed as that type, with `tensor.view(dtype)`"
+        raise Refusal(f"storing {_bits(value)}-bit values into a tensor of {dtype_of(buffer)}", hint)
+    places, within = _within_element(builder, buffer, offsets, _bits(value))
+    others = builder.apply("xor", builder.apply("shl", 2 ** _bits(value) - 1, within), -1)
+    builder.insert(tw.AtomicOp("and", buffer, places, mask, others))
+    builder.insert(
+        tw.AtomicOp("or", buffer, places, mask, builder.apply("shl", builder.cast(value, stored, "ucast"), within))
+    )
+
+
 @translates("tt.addptr")
 def _advance(builder: Builder, op: Op, pointer: Pointer, distance: SSAValue) -> Value:
     return replace(pointer, offsets=builder.apply("add", pointer.offsets, builder.cast(distance, DType.I64)))
@@ -53,6 +111,12 @@ def _load(
         raise Refusal("loading a pointer from memory", "pass each tensor as an argument, or in a tuple")
     value = other or builder.constant(0, result.dtype, result.shape)
     for buffer, where in _targets(builder, pointer, mask):
+        if _bits(buffer) != _bits(value):
+            loaded = _reinterpret(
+                builder, _load_bits(builder, buffer, pointer.offsets, where, _bits(value)), result.dtype
+            )
+            value = builder.apply("select", where, loaded, value)
+            continue
         load = tw.LoadOp(buffer, pointer.offsets, where, _reinterpret(builder, value, dtype_of(buffer)))
         value = _reinterpret(builder, builder.insert(load).result, result.dtype)
     return value
@@ -63,6 +127,9 @@ def _store(builder: Builder, op: Op, pointer: Pointer, value: Value, mask: SSAVa
     if not isinstance(value, SSAValue):
         raise Refusal("storing a pointer to memory", "store its offset from the start of the tensor")
     for buffer, where in _targets(builder, pointer, mask):
+        if _bits(buffer) != _bits(value):
+            _store_bits(builder, buffer, pointer.offsets, where, value)
+            continue
         builder.insert(tw.StoreOp(buffer, pointer.offsets, where, _reinterpret(builder, value, dtype_of(buffer))))
 
 
@@ -70,8 +137,8 @@ def _update(builder: Builder, primitive: str, pointer: Pointer, mask: SSAValue |
     result, dtype = None, dtype_of(values[0])
     for buffer, where in _targets(builder, pointer, mask):
         stored, name = dtype_of(buffer), primitive
-        if stored != dtype and primitive not in ("exchange", "compare_exchange"):
-            if not stored.is_float or primitive not in _ON_FLOAT_BITS:
+        if stored != dtype and (_bits(buffer) != _bits(values[0]) or "exchange" not in primitive):
+            if _bits(buffer) != _bits(values[0]) or not stored.is_float or primitive not in _ON_FLOAT_BITS:
                 raise Refusal(f"an atomic {primitive} of {dtype} on a tensor of {stored}", f"pass a tensor of {dtype}")
             name = _ON_FLOAT_BITS[primitive]
         operands = [_reinterpret(builder, value, stored) for value in values]

@@ -15,7 +15,7 @@ from tilewright.ir.dtypes import DType
 
 @dataclass(frozen=True)
 class Pointer:
-    """Element offsets, as i64, into one of `buffers`. If there are several, `which` holds the parameter's number."""
+    """Offsets, as i64 counts of the type pointed to, into one of `buffers`. `which` chooses by parameter number."""
 
     buffers: tuple[BlockArgument, ...]
     offsets: SSAValue
