@@ -95,8 +95,11 @@ def read_document(path: str | Path, model: type[Model]) -> Model:
     return open_document(path).validate(model)
 
 
-def open_document(path: str | Path) -> Document:
-    """Parse a file and check its version, for a caller that works on the data before validating it."""
+def open_document(path: str | Path, *, versioned: bool = True) -> Document:
+    """Parse a file and check its version, for a caller that works on the data before validating it.
+
+    Other tools' formats are not `versioned`: such a file may leave its version out.
+    """
     file = str(path)
     text = _read(file)
     try:
@@ -109,7 +112,7 @@ def open_document(path: str | Path) -> Document:
         raise InputError("expected a table of keys", Location(file, 1), hint=f'start with {{"format": {FORMAT}, ...')
     if _deeper_than(data, MAX_DEPTH):
         raise _too_deep(file)
-    version = data.pop("format", None)
+    version = data.pop("format", None if versioned else FORMAT)
     document = Document(file, text, data)
     if version is None:
         line = f'"format": {FORMAT}' if _is_json(file) else f"format = {FORMAT}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.documents import FORMAT, Document, open_document
+from tilewright.files import write_text
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.mesh import Mesh, overlay
 
@@ -41,17 +42,15 @@ def load_fabric(name_or_path: str | Path) -> Fabric:
     return machine
 
 
-def save_machine(machine: Machine, path: str | Path) -> None:
-    """Write a TOML file that stands alone."""
+def format_machine(machine: Machine) -> str:
+    """TOML that stands alone."""
     import tomlkit
 
-    text = tomlkit.dumps({"format": FORMAT, **machine.model_dump(mode="json", exclude_none=True)})
-    try:
-        Path(path).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"cannot write the file: {error.strerror}", Location(str(path)), hint="check the path"
-        ) from None
+    return tomlkit.dumps({"format": FORMAT, **machine.model_dump(mode="json", exclude_none=True)})
+
+
+def save_machine(machine: Machine, path: str | Path) -> None:
+    write_text(path, format_machine(machine))
 
 
 @cache

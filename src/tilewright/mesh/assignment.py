@@ -95,11 +95,9 @@ class Assignment:
 
     @cached_property
     def shape(self) -> Shape:
-        analysis, looped = self.graph.analysis, {axis for axis, cut in self.cuts.items() if cut.trips > 1}
-        waves = tuple(axis for axis in dict.fromkeys((*(self.plan.waves or ()), *analysis.parallel)) if axis in looped)
-        local = analysis.nest.bound.union(set(self.cuts).difference(analysis.parallel))
-        split = frozenset(axis for axis in analysis.nest.bound if self.cuts[axis].cores > 1)
-        return Shape(waves, local & looped, split)
+        looped = {axis for axis, cut in self.cuts.items() if cut.trips > 1}
+        shared = {axis for axis, cut in self.cuts.items() if cut.cores > 1}
+        return Shape.of(self.graph, self.plan.waves or (), looped, shared)
 
     def tiles(self, axis: str | None) -> int:
         return self.cuts[axis].tiles if axis else 1

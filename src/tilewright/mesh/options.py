@@ -49,3 +49,6 @@ class Options:
     """The choices that are pinned."""
     top_k: int = 4
     """How many of the cost model's favourites are simulated."""
+    seed: int = 0
+    cache: bool = True
+    """Whether chosen plans are kept on disk."""

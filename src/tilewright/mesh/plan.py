@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from tilewright.documents import FORMAT, Record, read_document
+from tilewright.files import write_text
 
 Count = Annotated[int, Field(strict=True, gt=0, le=1 << 31)]
 Factors = tuple[tuple[str, Count], ...]
@@ -36,9 +37,9 @@ class Sender(StrEnum):
     """Which core of a group does the reading."""
 
     FIRST = "first"
+    LAST = "last"
     DIAGONAL = "diagonal"
-    TURNS = "turns"
-    """Each in turn, for an equal run of the innermost loop's trips."""
+    """In a group that lies along one direction, the core whose place there matches its other coordinate."""
 
 
 class Delivery(Record):
@@ -71,7 +72,20 @@ class Plan(Record):
         return self.model_dump(mode="json", exclude_none=True)
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(self.model_dump_json(exclude_none=True, indent=2) + "\n")
+        write_text(path, self.model_dump_json(exclude_none=True, indent=2) + "\n")
+
+    def __str__(self) -> str:
+        """One line for people."""
+        ways = (("x", self.x), ("y", self.y))
+        parts = [" x ".join(f"{axis} {size}" for axis, size in self.blocks.items()) + " blocks"] if self.blocks else []
+        parts += [
+            f"{' x '.join(f'{a}/{cores}' for a, cores in factors)} along {way}" for way, factors in ways if factors
+        ]
+        for name, load in self.loads.items():
+            notes = [f"multicast {load.share}"] if load.share not in (None, Share.NONE) else []
+            notes += [f"kept across {load.keep}"] if load.keep not in (None, NO_AXIS) else []
+            parts += [f"{name} {' and '.join(notes)}"] if notes else []
+        return "; ".join(parts) or "one core"
 
     @staticmethod
     def load(path: str | Path) -> Plan:

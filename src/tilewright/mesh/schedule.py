@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,6 +28,14 @@ class Shape:
     """The axes of which a core has several blocks, wherever they are summed over or stored by one core."""
     split: frozenset[str]
     """The axes whose reductions several cores share."""
+
+    @staticmethod
+    def of(graph: TaskGraph, order: Iterable[str], looped: Set[str], shared: Set[str]) -> Shape:
+        """Given the axes of which a core has several blocks, and those that several cores share."""
+        parallel, nest = graph.analysis.parallel, graph.analysis.nest
+        waves = tuple(axis for axis in dict.fromkeys((*order, *parallel)) if axis in looped)
+        local = nest.bound.union(set(nest.axes).difference(parallel))
+        return Shape(waves, local & looped, nest.bound & shared)
 
 
 @dataclass(eq=False)

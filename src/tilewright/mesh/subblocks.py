@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cache
+from numba.extending import register_jitable
 
 
-@cache
+@register_jitable  # type: ignore[untyped-decorator]
 def subblock(rows: int, columns: int, tiles: int) -> tuple[int, int]:
-    """The largest of at most `tiles` that divides the block. The squarest of those unpacks least, and wide beats tall."""
-    shapes = [(h, w) for h in range(1, tiles + 1) for w in range(1, tiles // h + 1) if rows % h == columns % w == 0]
-    return max(shapes, key=lambda shape: (shape[0] * shape[1], -sum(shape), shape[1]), default=(1, 1))
+    """The largest of at most `tiles` that divides the block. The squarest unpacks least, and wide beats tall."""
+    best = (1, 1)
+    for height in range(1, min(rows, tiles) + 1):
+        for width in range(1, min(columns, tiles // height) + 1 if rows % height == 0 else 1):
+            if columns % width == 0 and (height * width, -height - width) > (best[0] * best[1], -best[0] - best[1]):
+                best = (height, width)
+    return best

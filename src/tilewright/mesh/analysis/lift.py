@@ -218,7 +218,9 @@ class Lifter:
         _, running = self._trips(op, counter)
         if self.extents[counter] > _MOST_PARALLEL_TRIPS:
             return None
-        self._predicates[op.body.block] = self._predicate(op.parent) & _Predicate((running,), (), (Expr.of(counter),), True)
+        self._predicates[op.body.block] = self._predicate(op.parent) & _Predicate(
+            (running,), (), (Expr.of(counter),), True
+        )
         self.unordered.add(counter)
         return self._effects(op.body.block)
 
@@ -233,7 +235,9 @@ class Lifter:
         points = [self._point(value) for value in values]
         carried = []
         for number, (value, point) in enumerate(zip(values, points, strict=True)):
-            carried.append(n.Carried(counter, number, (Expr.of(counter), *point), dtype=dtype_of(value), location=where))
+            carried.append(
+                n.Carried(counter, number, (Expr.of(counter), *point), dtype=dtype_of(value), location=where)
+            )
             self._nodes[value, point] = carried[-1]
         initial = tuple(map(self.node, op.initial, points))
         body = self._effects(op.body.block)

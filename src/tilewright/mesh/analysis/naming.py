@@ -28,7 +28,12 @@ def name_axes(nest: Nest, vector: Collection[str]) -> tuple[Nest, tuple[str, ...
     tiles = itertools.chain.from_iterable(zip(_numbered("i"), _numbered("j"), strict=True))
     scalars, loops = _numbered("b"), _numbered("t")
     accesses = sorted(nest.all(n.Access), key=lambda access: (-size_of(nest, access), isinstance(access, n.Load)))
-    used = [a for access in accesses for a in sorted(nest.axes, key=lambda a: -access.offset.coefficient(a)) if a in access.free]
+    used = [
+        a
+        for access in accesses
+        for a in sorted(nest.axes, key=lambda a: -access.offset.coefficient(a))
+        if a in access.free
+    ]
     for axis in (*used, *nest.axes):
         if axis not in names:
             names[axis] = next(tiles if axis in vector else scalars)

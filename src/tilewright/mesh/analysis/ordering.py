@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.ir.index import Expr, ceil_div
+from tilewright.ir.index import ceil_div
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
 from tilewright.mesh.analysis.simplify import identity_of
@@ -135,7 +135,12 @@ def _as_reduction(atomic: n.Store, nest: Nest) -> tuple[Node, ...]:
         value = apply("select", n.all_hold(inner, atomic), value, neutral, location=where)
     guards = tuple(guard for guard in atomic.guards if guard not in inner)
     before = n.Load(
-        memory=atomic.memory, offset=atomic.offset, assumed=guards, order=atomic.order, dtype=value.dtype, location=where
+        memory=atomic.memory,
+        offset=atomic.offset,
+        assumed=guards,
+        order=atomic.order,
+        dtype=value.dtype,
+        location=where,
     )
     total = apply(primitive, before, n.Reduce(primitive, value, over, dtype=value.dtype, location=where))
     return before, atomic.but(value=total, guards=guards, primitive=None, repeats=())

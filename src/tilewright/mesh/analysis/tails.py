@@ -64,7 +64,9 @@ def _limits(nest: Nest, axis: str) -> list[int]:
     """The points at which a guard on this axis alone starts to fail."""
     guards = [guard for access in nest.all(n.Access) for guard in access.guards]
     for total in nest.sums():
-        guards += [atom.arguments[0] for atom, _ in total.terms if isinstance(atom, Call) and atom.function == "negative"]
+        guards += [
+            atom.arguments[0] for atom, _ in total.terms if isinstance(atom, Call) and atom.function == "negative"
+        ]
     bounds = set()
     for guard in guards:
         if (step := guard.coefficient(axis)) > 0 and guard.is_affine_in(axis):
@@ -124,7 +126,12 @@ def fill_tiles(nest: Nest, axis: str) -> Nest:
 def _masked(value: Node, identity: float, nest: Nest, axis: str, limit: int) -> Node:
     if Tail(nest, axis, limit).value(value) == identity:
         return value
-    if isinstance(value, n.Load) and not value.order and value.other == identity and len(nest.users.get(value, ())) == 1:
+    if (
+        isinstance(value, n.Load)
+        and not value.order
+        and value.other == identity
+        and len(nest.users.get(value, ())) == 1
+    ):
         return value.but(guards=(*value.guards, Expr.of(axis) - limit))
     inside = n.Index(less(Expr.of(axis), limit), dtype=DType.BOOL, location=value.location)
     return apply("select", inside, value, n.Constant(identity, dtype=value.dtype))

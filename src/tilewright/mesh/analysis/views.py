@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,8 +38,10 @@ def own_dimensions(memory: Memory) -> tuple[int, list[tuple[int, int]]]:
     """Where the caller's tensor starts, and its strides and sizes from the outermost in."""
     view = memory.views[0]
     dims = sorted(((step, size) for step, size in zip(view.strides, view.shape, strict=True) if step and size > 1))
-    nested = all(step * (size - 1) < outer for (step, size), (outer, _) in zip(dims, dims[1:], strict=False))
-    alike = all((other.start, other.shape, other.strides) == (view.start, view.shape, view.strides) for other in memory.views)
+    nested = all(step * (size - 1) < outer for (step, size), (outer, _) in itertools.pairwise(dims))
+    alike = all(
+        (other.start, other.shape, other.strides) == (view.start, view.shape, view.strides) for other in memory.views
+    )
     if dims and dims[0][0] > 0 and nested and alike:
         return view.start, dims[::-1]
     return 0, [(1, max(memory.size, 1))]
@@ -71,7 +74,9 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
         return
     if len(set(steps)) < len(steps) or access.memory.dtype in (DType.BOOL, DType.I64, DType.F64):
         return
-    guards = edges + [guard for guard in access.assumed if is_edge(guard, axes)] if isinstance(access, n.Load) else edges
+    guards = (
+        edges + [guard for guard in access.assumed if is_edge(guard, axes)] if isinstance(access, n.Load) else edges
+    )
     own = {step for step, _ in dims if step > steps[0]}
     used = {step for _, step in offset.without(*axes).terms if step > steps[0]}
     unaligned = {step for step in used if step % (TILE * steps[0])}

@@ -57,7 +57,9 @@ class Code:
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         condition = condition.substitute({}, self.ranges)
-        with self._nested(lambda body: body * condition.constant if condition.is_constant else (p.When(condition, body),)):
+        with self._nested(
+            lambda body: body * condition.constant if condition.is_constant else (p.When(condition, body),)
+        ):
             yield
 
     @contextmanager

@@ -24,7 +24,9 @@ def lower_scalar(context: Context, step: Step, task: t.Scalar) -> None:
     def placed(part: s.Step | t.Element) -> s.Step:
         if isinstance(part, t.Element):
             tiles = storage.tiles(step.operands[part.task], part.task.result.frame)
-            return s.Get(part.name, part.dtype, tiles, *(at.substitute(values, ranges) for at in (part.row, part.column)))
+            return s.Get(
+                part.name, part.dtype, tiles, *(at.substitute(values, ranges) for at in (part.row, part.column))
+            )
         if isinstance(part, s.Accumulate):
             return replace(part, body=tuple(map(placed, part.body)))  # type: ignore[arg-type]
         return replace(part, value=part.value.substitute(values, ranges)) if isinstance(part, s.Evaluate) else part

@@ -20,10 +20,16 @@ def insert_fences(body: tuple[Statement, ...], token: Callable[[], Buffer]) -> t
 
 def _blocks(sweep: p.Sweep, packed: bool) -> Dirty:
     parts = (part for op in sweep.ops if isinstance(op, ops.Pack) == packed for part in vars(op).values())
-    return frozenset((tiles.buffer.index, tiles.base.constant) for tiles in parts if isinstance(tiles, Tiles) and tiles.buffer.scratch)
+    return frozenset(
+        (tiles.buffer.index, tiles.base.constant)
+        for tiles in parts
+        if isinstance(tiles, Tiles) and tiles.buffer.scratch
+    )
 
 
-def _fenced(body: tuple[Statement, ...], dirty: Dirty, token: Callable[[], Buffer]) -> tuple[tuple[Statement, ...], Dirty]:
+def _fenced(
+    body: tuple[Statement, ...], dirty: Dirty, token: Callable[[], Buffer]
+) -> tuple[tuple[Statement, ...], Dirty]:
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, p.Sweep):

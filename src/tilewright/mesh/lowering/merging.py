@@ -50,7 +50,9 @@ class _Tree:
         """Whether this core is a child, and for each possible number of children whether it is a parent of so many."""
         code, places, cores, span = self.code, self.context.walker.places, self.cuts[axis].cores, stride * self.fan_in
         place = places[axis]
-        present = code.all([equal(call("rem", place, stride), 0), *(equal(places[a], 0) for a in self.axes[: self.axes.index(axis)])])
+        present = code.all(
+            [equal(call("rem", place, stride), 0), *(equal(places[a], 0) for a in self.axes[: self.axes.index(axis)])]
+        )
         leads = equal(call("rem", place, span, ranges=code.ranges), 0)
         last, left = (cores - 1) // span * span, ceil_div((cores - 1) % span + 1, stride) - 1
         parents = [(self.fan_in - 1, less(place, last + (left == self.fan_in - 1), code.ranges))]
@@ -67,15 +69,25 @@ class _Tree:
     def _send(self, room: int, sent: int, peers: list[tuple[Expr, Expr]], tile: Expr) -> None:
         where = self.where
         self._offer()
-        self.code.add(Role.WRITER, p.WaitSemaphore(room, len(peers), location=where), p.SetSemaphore(room, 0, location=where))
+        self.code.add(
+            Role.WRITER, p.WaitSemaphore(room, len(peers), location=where), p.SetSemaphore(room, 0, location=where)
+        )
         self.code.add(Role.WRITER, *(p.Send(self.outbox, self.inbox, tile, x, y, location=where) for x, y in peers))
-        self.code.add(Role.WRITER, p.WriteBarrier(location=where), *(p.Signal(sent, x, y, location=where) for x, y in peers))
+        self.code.add(
+            Role.WRITER, p.WriteBarrier(location=where), *(p.Signal(sent, x, y, location=where) for x, y in peers)
+        )
         self.code.add(Role.WRITER, p.Pop(self.outbox, location=where))
 
     def _receive(self, room: int, sent: int, peers: list[tuple[Expr, Expr]], body: list[ops.TileOp]) -> None:
         where = self.where
-        self.code.add(Role.WRITER, p.Reserve(self.inbox, location=where), *(p.Signal(room, x, y, location=where) for x, y in peers))
-        self.code.add(Role.WRITER, p.WaitSemaphore(sent, len(peers), location=where), p.SetSemaphore(sent, 0, location=where))
+        self.code.add(
+            Role.WRITER,
+            p.Reserve(self.inbox, location=where),
+            *(p.Signal(room, x, y, location=where) for x, y in peers),
+        )
+        self.code.add(
+            Role.WRITER, p.WaitSemaphore(sent, len(peers), location=where), p.SetSemaphore(sent, 0, location=where)
+        )
         self.code.add(Role.WRITER, p.Push(self.inbox, location=where))
         self.code.add(Role.COMPUTE, p.Wait(self.inbox, location=where))
         self.sweeper.sweep(body, self.sweeper.total)
@@ -102,7 +114,9 @@ class _Tree:
     def scatter(self, axis: str, stride: int) -> None:
         (is_child, parents), (parent, _, children) = self._roles(axis, stride), self._family(axis, stride)
         # Children of every level call for room at once, so each level counts its own.
-        room, sent = (self.context.storage.semaphore(key) for key in (("room below", axis, stride), ("sent down", axis)))
+        room, sent = (
+            self.context.storage.semaphore(key) for key in (("room below", axis, stride), ("sent down", axis))
+        )
         with self.code.when(is_child):
             self._receive(room, sent, [parent], [ops.Unpack(0, self.incoming, location=self.where)])
         for count, condition in parents:

@@ -93,7 +93,9 @@ class Walker:
         cut = self.cuts[scope.axis]
         if scope.is_wave or cut.cores * cut.trips == cut.blocks:
             return Expr(cut.trips)
-        return self.code.let(f"{scope.axis}_trips", call("min", cut.trips, cut.blocks - self.places[scope.axis] * cut.trips))
+        return self.code.let(
+            f"{scope.axis}_trips", call("min", cut.trips, cut.blocks - self.places[scope.axis] * cut.trips)
+        )
 
     def _block(self, axis: str, trip: Expr) -> Expr:
         cut, place = self.cuts[axis], self.places[axis]

@@ -30,11 +30,15 @@ class Storage:
             sizes[slot.format, slot.exact] += assignment.area(slot.axes)
         owners = {(s.format, s.exact): step for step in schedule.steps for s in (step.slot, step.partial) if s}
         self._arenas = {
-            (kind, exact): self.add(f"scratch_{kind}", kind, tiles, owners[kind, exact].task.location, scratch=True, exact=exact)
+            (kind, exact): self.add(
+                f"scratch_{kind}", kind, tiles, owners[kind, exact].task.location, scratch=True, exact=exact
+            )
             for (kind, exact), tiles in sizes.items()
         }
 
-    def add(self, name: str, kind: Format, tiles: int, location: Location | None, slots: int = 1, **flags: bool) -> Buffer:
+    def add(
+        self, name: str, kind: Format, tiles: int, location: Location | None, slots: int = 1, **flags: bool
+    ) -> Buffer:
         self.buffers.append(replace(Buffer(len(self.buffers), name, kind, tiles, slots, location=location), **flags))  # type: ignore[arg-type]
         return self.buffers[-1]
 
@@ -47,7 +51,9 @@ class Storage:
     def queue(self, step: Step, name: str, slots: int, *, retained: bool = False) -> Buffer:
         block = step.task.result
         tiles = self._assignment.area(block.axes)
-        self.queues[step] = self.add(name, block.format, tiles, step.task.location, slots, exact=block.exact, retained=retained)
+        self.queues[step] = self.add(
+            name, block.format, tiles, step.task.location, slots, exact=block.exact, retained=retained
+        )
         return self.queues[step]
 
     def semaphore(self, use: object) -> int:

@@ -113,9 +113,15 @@ class Sweeper:
         ]
         for first, last, short in itertools.product((True, False), repeat=3):
             is_possible = not (first and last) and (len(over) > 1 or self.step.merges or not (first and short))
-            if kinds[2] != Expr() and kinds[1] != Expr() and (last > short or (len(looped) == 1 and axis in looped and short > last)):
+            if (
+                kinds[2] != Expr()
+                and kinds[1] != Expr()
+                and (last > short or (len(looped) == 1 and axis in looped and short > last))
+            ):
                 is_possible = False
-            condition = code.all(kind if holds else 1 - kind for kind, holds in zip(kinds, (first, last, short), strict=True))
+            condition = code.all(
+                kind if holds else 1 - kind for kind, holds in zip(kinds, (first, last, short), strict=True)
+            )
             if is_possible and condition != Expr():
                 with code.when(condition):
                     self._trip(first, last, (cut.last_tiles if short else cut.tiles) if cut else 1, fresh)

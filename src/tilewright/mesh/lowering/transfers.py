@@ -93,7 +93,9 @@ def _edges(context: Context, task: t.Transfer, guards: Iterable[Expr]) -> tuple[
     for guard in dict.fromkeys(guards):
         steps = [guard.coefficient(axis) if axis else 0 for axis in task.frame]
         first = context.walker.value(guard)
-        rise = sum(max(step, 0) * (context.assignment.tiles(a) * TILE - 1) for step, a in zip(steps, task.frame, strict=True))
+        rise = sum(
+            max(step, 0) * (context.assignment.tiles(a) * TILE - 1) for step, a in zip(steps, task.frame, strict=True)
+        )
         if not any(steps):
             scalar.append(first)
         elif first.range(context.code.ranges)[1] + rise >= 0:
@@ -119,14 +121,16 @@ class _Group:
         self._code = code
         self.size = {way: group_size(factors[way], needs) if way in "".join(stages) else 1 for way in "xy"}
         self.stages = [stage for stage in stages if math.prod(self.size[way] for way in stage) > 1]
-        shared = {axis for axis, cut in walker.cuts.items() for way in "xy" if _is_within(getattr(cut, way), self.size[way])}
+        shared = {
+            axis for axis, cut in walker.cuts.items() for way in "xy" if _is_within(getattr(cut, way), self.size[way])
+        }
         self.apart = set(walker.cuts) - shared
         """The axes along which the whole group is at one place."""
         self.core = {"x": Expr.of(p.CORE_X), "y": Expr.of(p.CORE_Y)}
         self.place = {way: call("rem", self.core[way], self.size[way], ranges=code.ranges) for way in "xy"}
-        turn, axis = Expr(), step.scope.axis
-        if delivery.sender is Sender.TURNS and axis and not step.scope.loop:
-            turn = call("div", walker.at.trips[axis] * math.prod(self.size.values()), walker.cuts[axis].trips, ranges=code.ranges)
+        turn = Expr()
+        if delivery.sender is Sender.LAST:
+            turn = Expr(math.prod(self.size.values()) - 1)
         elif delivery.sender is Sender.DIAGONAL and 1 in self.size.values():
             turn = self.core["y" if self.size["y"] == 1 else "x"]
         across = call("rem", turn, self.size["x"], ranges=code.ranges)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from tilewright.diagnostics import CheckError, UnsupportedError
 from tilewright.ir.dtypes import Array, DType
+from tilewright.jit import cached, digest
 from tilewright.machine.mesh import Mesh
 from tilewright.machine.routing import routes
 from tilewright.mesh.program import MeshProgram, Role
@@ -80,18 +79,13 @@ def _no_such_core(program: MeshProgram, place: int, x: int, y: int) -> CheckErro
 
 @cache
 def _engine() -> Callable[[State, Code, Log], int]:
-    """Numba's cache watches only this file and the closure's contents, so the closure holds a digest of the rest."""
-    sources = sorted(Path(layout.__file__).parent.glob("*.py"))
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    version = digest(Path(layout.__file__).parent)
 
     def engine(state: State, code: Code, log: Log) -> int:
         _ = version
         return advance(state, code, log)
 
-    try:
-        return numba.njit(cache=True, nogil=True, _nrt=False)(engine)  # type: ignore[no-any-return]
-    except RuntimeError:  # There is no folder that numba may write to.
-        return numba.njit(nogil=True, _nrt=False)(engine)  # type: ignore[no-any-return]
+    return cached(engine)
 
 
 def _bits(value: int | float, dtype: DType) -> int:

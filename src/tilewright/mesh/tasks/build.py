@@ -227,7 +227,9 @@ class Builder:
         accesses = [found for found in n.reachable([node]) if isinstance(found, n.Access)]
         along = (axis for access in reversed(accesses) for axis in self.vector if n.step_along(access, axis) == 1)
         column = node.axis if isinstance(node, n.Scan) else next((a for a in along if a in node.free), None)
-        whole = n.Index(sum(map(Expr.of, node.free.union(node.binds[: isinstance(node, n.Scan)])), Expr()), dtype=DType.I32)
+        whole = n.Index(
+            sum(map(Expr.of, node.free.union(node.binds[: isinstance(node, n.Scan)])), Expr()), dtype=DType.I32
+        )
         span = self._frame(whole, (None, column))
         writer = ScalarWriter(span, self._elements, lambda a: self.placement.tensor(a, dense=True), self.nest.extents)
         if isinstance(node, n.Relabel):
@@ -271,7 +273,9 @@ class Builder:
                 source = self.block(define.value, Want("vector"))
                 operand = Operand(source, source.result.frame)
                 inputs = [self._copy(operand, define.value, Want("elements", consumer=role)) for role in Role]
-            self._primary[define] = self._add(t.Define(name=define.name, inputs=tuple(inputs), location=define.location))
+            self._primary[define] = self._add(
+                t.Define(name=define.name, inputs=tuple(inputs), location=define.location)
+            )
         return self._primary[define]
 
     # Accesses and loops

@@ -108,7 +108,9 @@ class Fuser:
         last = node.operands[-1]
         return last.value if isinstance(last, n.Constant) and name in _WITH_IMMEDIATE and dtype is DType.F32 else None
 
-    def _with_dot(self, root: Node, members: set[Node], frame: Frame, operand: Callable[[Node], Operand]) -> Pass | None:
+    def _with_dot(
+        self, root: Node, members: set[Node], frame: Frame, operand: Callable[[Node], Operand]
+    ) -> Pass | None:
         """A dot joins a pass that needs only the dot's own register, since a second would halve its sub-blocks."""
         chain, node = [], root
         while isinstance(node, n.Apply) and node in members and len(self.operands(node)) == 1:
@@ -146,7 +148,9 @@ class Fuser:
 
     def pairs(self, node: n.Apply) -> bool:
         """Whether the matrix unit may do it. It is much faster, and as accurate as 16-bit registers are."""
-        return not self._units.wide_registers and self.recipes[node] in [((p, DType.F32),) for p in ("add", "sub", "mul")]
+        return not self._units.wide_registers and self.recipes[node] in [
+            ((p, DType.F32),) for p in ("add", "sub", "mul")
+        ]
 
 
 class _Allocator:
@@ -155,7 +159,9 @@ class _Allocator:
     A value from elsewhere is unpacked again for each use. Without `operand`, it only counts the registers.
     """
 
-    def __init__(self, fuser: Fuser, members: set[Node], frame: Frame, operand: Callable[[Node], Operand] | None) -> None:
+    def __init__(
+        self, fuser: Fuser, members: set[Node], frame: Frame, operand: Callable[[Node], Operand] | None
+    ) -> None:
         self.fuser, self.frame, self.operand = fuser, frame, operand
         self.members = {node for node in members if fuser.is_vector(node)}
         self.result = Pass()

@@ -255,7 +255,11 @@ class TaskGraph:
         over = set(task.reduction.over)
         stored = any(over & (getattr(user, "serves", None) or set()) for user in self.tasks if user.ordered)
         users = (user for user in self.tasks if isinstance(user, Define) or user in self.reductions)
-        return stored or any(task in cone(user.inputs) for user in users) or any(task in cone([loop]) for loop in self.loops)
+        return (
+            stored
+            or any(task in cone(user.inputs) for user in users)
+            or any(task in cone([loop]) for loop in self.loops)
+        )
 
     @cached_property
     def loops(self) -> list[Loop]:

@@ -25,7 +25,10 @@ def legalize(analysis: Analysis) -> Analysis:
             return split.but(operands=tuple(map(visit, split.operands))) if isinstance(split, n.Apply) else node
         if isinstance(node, n.Load) and not node.order:
             return _unmasked(node, axes)
-        if isinstance(node, n.Reduce) and len(both := sorted({*node.over} & {*vector}, key=nest.extents.__getitem__)) == 2:
+        if (
+            isinstance(node, n.Reduce)
+            and len(both := sorted({*node.over} & {*vector}, key=nest.extents.__getitem__)) == 2
+        ):
             # The long axis goes first: folding tiles together is cheaper than reducing within each.
             inner = node.but(over=tuple(axis for axis in node.over if axis != both[0]))
             return node.but(operand=inner, over=(both[0],))

@@ -8,7 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from tilewright.ir.dtypes import Array
-from tilewright.mesh.sim.clock.layout import State, compiled
+from tilewright.jit import inlined
+from tilewright.mesh.sim.clock.layout import State
 
 ACTOR_BITS = 14
 NEVER = 2**63 - 1
@@ -28,12 +29,12 @@ def first_agenda(processors: int, ports: int) -> Array:
     return np.concatenate([[NEVER], *reversed(levels)])
 
 
-@compiled
+@inlined
 def key_of(actor: int, time: float) -> int:
     return int(min(time, HORIZON) * 8) << ACTOR_BITS | actor
 
 
-@compiled
+@inlined
 def schedule(agenda: Array, actor: int, key: int) -> None:
     node = np.uint64(len(agenda) // 2 + actor)
     one = np.uint64(1)
@@ -44,7 +45,7 @@ def schedule(agenda: Array, actor: int, key: int) -> None:
         agenda[node] = key
 
 
-@compiled
+@inlined
 def wake(state: State, core: int, reason: int) -> None:
     """Let the processors of a core that are blocked for this reason try again."""
     for actor in range(ROLES * core, ROLES * core + ROLES):
@@ -57,16 +58,16 @@ def wake(state: State, core: int, reason: int) -> None:
 # Reasons to be blocked.
 
 
-@compiled
+@inlined
 def on_queue(buffer: int) -> int:
     return 3 * buffer
 
 
-@compiled
+@inlined
 def on_semaphore(semaphore: int) -> int:
     return 3 * semaphore + 1
 
 
-@compiled
+@inlined
 def on_traffic(actor: int) -> int:
     return 3 * actor + 2

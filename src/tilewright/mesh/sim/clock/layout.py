@@ -2,26 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar, cast
-
-import numba
-import numpy as np
+from typing import NamedTuple
 
 from tilewright.ir.dtypes import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def compiled(function: Function) -> Function:
-    """Compile a function into its callers. Nothing allocates, so reference counting is off."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
-
-
-def _record(integers: str, floats: str = "") -> np.dtype[Any]:
-    return np.dtype([(name, np.int64) for name in integers.split()] + [(name, np.float64) for name in floats.split()])
+from tilewright.jit import record
 
 
 class Op(IntEnum):
@@ -82,14 +67,14 @@ UNPACKER, MATRIX, VECTOR, PACKER, SCALAR, ISSUE = range(6)
 """The units whose work is counted."""
 
 # The program. `recorded` is where in `Code.recorded` the registers of the statement's variables begin.
-INSTRUCTION = _record("op a b c d e statement recorded variables")
-REGION = _record("rows columns tile_bytes edges edge_count")
-EDGE = _record("row_step column_step bound")
+INSTRUCTION = record("op a b c d e statement recorded variables")
+REGION = record("rows columns tile_bytes edges edge_count")
+EDGE = record("row_step column_step bound")
 # Shard `n` is on endpoint `first + n % count`, and `across` shards span the pages' matrix. No `across`: interleaved.
-TENSOR = _record("columns shard_rows shard_columns across first count")
-SWEEP = _record("sections", "setup math lead tail pack unpack_busy matrix_busy vector_busy")
-SCALAR_COST = _record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
-CONSTANTS = _record(
+TENSOR = record("columns shard_rows shard_columns across first count")
+SWEEP = record("sections", "setup math lead tail pack unpack_busy matrix_busy vector_busy")
+SCALAR_COST = record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
+CONSTANTS = record(
     "width height grid_x cores endpoints links packet_bytes linked_multicast",
     "link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles dram_cycles "
     "access_cycles turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
@@ -97,17 +82,17 @@ CONSTANTS = _record(
 
 # The state. `time` is the processor's clock, or for the compute processor its unpacker's. `tile` and `part` say how
 # far it is through a transfer. `packed` is when the packer ended its last section, and `drained` the one before.
-PROCESSOR = _record("pc core endpoint network awaits tile part", "time start math packed drained")
-TRAFFIC = _record("waiting", "done")
-QUEUE = _record("pushed popped")
-SEMAPHORE = _record("value", "time")
+PROCESSOR = record("pc core endpoint network awaits tile part", "time start math packed drained")
+TRAFFIC = record("waiting", "done")
+QUEUE = record("pushed popped")
+SEMAPHORE = record("value", "time")
 # A link's `mark` is the last multicast tree to list it. A bank's says whether it was last written.
-LINK = _record("mark", "free busy")
+LINK = record("mark", "free busy")
 # `tree` is the multicast instruction and corner whose links the port has listed. `linked` says that it holds them.
-PORT = _record("head tail tree corner tree_links depth linked", "time")
+PORT = record("head tail tree corner tree_links depth linked", "time")
 # A multicast's `target` is its lowest corner. `value` is a semaphore's.
-PACKET = _record("next processor pc target bytes value", "ready")
-RUN = _record("steps limit events values spare marks processor", "dram_bytes")
+PACKET = record("next processor pc target bytes value", "ready")
+RUN = record("steps limit events values spare marks processor", "dram_bytes")
 
 
 class Code(NamedTuple):

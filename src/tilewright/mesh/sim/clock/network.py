@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.jit import inlined
 from tilewright.mesh.sim.clock.agenda import NEVER, key_of, on_semaphore, on_traffic, schedule, wake
-from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Op, State, compiled
+from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Op, State
 
 
-@compiled
+@inlined
 def post(state: State, actor: int, source: int, target: int, size: int, value: int) -> None:
     """Queue a packet for the processor's present instruction. Its caller has counted it as waiting."""
     constants, run, processor = state.constants[0], state.run[0], state.processors[actor]
@@ -40,7 +41,7 @@ def post(state: State, actor: int, source: int, target: int, size: int, value: i
     port.tail = index
 
 
-@compiled
+@inlined
 def transmit(state: State, code: Code, owner: int) -> None:
     """Send the first packet of the port that is actor `owner`."""
     constants, run = state.constants[0], state.run[0]
@@ -71,14 +72,14 @@ def transmit(state: State, code: Code, owner: int) -> None:
     schedule(state.agenda, owner, key_of(owner, port.time) if port.head else NEVER)
 
 
-@compiled
+@inlined
 def _occupy(link: Any, now: float, cycles: float) -> float:
     link.busy += cycles
     link.free = max(link.free, now) + cycles
     return link.free  # type: ignore[no-any-return]
 
 
-@compiled
+@inlined
 def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is_read: bool) -> float:
     """Returns when the data of a read has arrived, or the acknowledgement of a write."""
     constants, now, target = state.constants[0], port.time, packet.target
@@ -113,7 +114,7 @@ def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is
     return max(crossed, banked) + latency  # type: ignore[no-any-return]
 
 
-@compiled
+@inlined
 def _multicast(state: State, number: int, packet: Any, instruction: Any) -> float:
     """Returns when the last acknowledgement has arrived.
 
@@ -150,7 +151,7 @@ def _multicast(state: State, number: int, packet: Any, instruction: Any) -> floa
     return finish + trip * constants.hop_cycles + constants.write_cycles  # type: ignore[no-any-return]
 
 
-@compiled
+@inlined
 def _grow_tree(state: State, number: int, network: int, sender: int, instruction: Any) -> None:
     """List the links of the routes to a rectangle's cores, each once."""
     port, run, grid_x = state.ports[number], state.run[0], state.constants[0].grid_x
@@ -168,7 +169,7 @@ def _grow_tree(state: State, number: int, network: int, sender: int, instruction
                     port.tree_links += 1
 
 
-@compiled
+@inlined
 def deliver(state: State, core: int, index: int, value: int, sent: float, hops: int) -> None:
     """Give another core's semaphore a value now, which that core cannot see before the packet has arrived."""
     constants, semaphore = state.constants[0], state.semaphores[core, index]

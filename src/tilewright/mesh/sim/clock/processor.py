@@ -10,9 +10,10 @@ from __future__ import annotations
 from typing import Any
 
 from tilewright.ir.dtypes import Array
+from tilewright.jit import inlined
 from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.sim.clock import agenda, layout, network, regions
-from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Log, Op, State, Status, compiled
+from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Log, Op, State, Status
 
 # How an attempt at an instruction ends: finished, to go on at the processor's next turn, or until it is woken.
 DONE, YIELDED, BLOCKED, FAULTED = range(4)
@@ -20,7 +21,7 @@ _FACE_ROWS = TILE * TILE // FACE
 _SEMAPHORE_BYTES = 4
 
 
-@compiled
+@inlined
 def advance(state: State, code: Code, log: Log) -> int:
     """Run until nobody can act, the log is full, the steps reach their limit or a processor needs the host."""
     run = state.run[0]
@@ -38,7 +39,7 @@ def advance(state: State, code: Code, log: Log) -> int:
         actor = state.agenda[1] & ((1 << agenda.ACTOR_BITS) - 1)
 
 
-@compiled
+@inlined
 def _take_turn(state: State, code: Code, log: Log, actor: int) -> int:
     run, processor, registers = state.run[0], state.processors[actor], state.registers[actor]
     while True:
@@ -75,7 +76,7 @@ def _take_turn(state: State, code: Code, log: Log, actor: int) -> int:
             processor.tile, processor.part, processor.start = 0, 0, -1.0
 
 
-@compiled
+@inlined
 def _evaluate(instruction: Any, registers: Array) -> Any:
     op, b, c = instruction.op, registers[instruction.b], registers[instruction.c]
     if op == Op.ADD:
@@ -96,19 +97,19 @@ def _evaluate(instruction: Any, registers: Array) -> Any:
     return c if b else registers[instruction.d]
 
 
-@compiled
+@inlined
 def _on_packer(processor: Any, instruction: Any) -> bool:
     return bool(processor.network < 0 and (instruction.op == Op.RESERVE or instruction.op == Op.PUSH))
 
 
-@compiled
+@inlined
 def _clock(processor: Any, instruction: Any, starting: bool) -> Any:
     """The time of the unit on which an instruction starts, or ends."""
     on_packer = _on_packer(processor, instruction) or (instruction.op == Op.SWEEP and not starting)
     return processor.packed if on_packer else processor.time
 
 
-@compiled
+@inlined
 def _record(run: Any, code: Code, log: Log, processor: Any, registers: Array) -> None:
     instruction, event = code.instructions[processor.pc], run.events
     log.statement[event], log.core[event], log.first[event] = instruction.statement, processor.core, run.values
@@ -119,7 +120,7 @@ def _record(run: Any, code: Code, log: Log, processor: Any, registers: Array) ->
     run.values += instruction.variables
 
 
-@compiled
+@inlined
 def _attempt(state: State, code: Code, actor: int, instruction: Any) -> int:
     op, processor, constants = instruction.op, state.processors[actor], state.constants[0]
     if op >= Op.READ:
@@ -150,7 +151,7 @@ def _attempt(state: State, code: Code, actor: int, instruction: Any) -> int:
     return DONE
 
 
-@compiled
+@inlined
 def _is_next(state: State, actor: int) -> bool:
     """Whether no other actor is due before this processor's clock."""
     key = agenda.key_of(actor, state.processors[actor].time)
@@ -159,7 +160,7 @@ def _is_next(state: State, actor: int) -> bool:
     return bool(state.agenda[1] == key)
 
 
-@compiled
+@inlined
 def _use_queue(state: State, processor: Any, instruction: Any) -> int:
     op, queue, slots = instruction.op, state.queues[processor.core, instruction.a], instruction.b
     produces, waits = op <= Op.PUSH, op == Op.RESERVE or op == Op.WAIT
@@ -183,7 +184,7 @@ def _use_queue(state: State, processor: Any, instruction: Any) -> int:
     return DONE
 
 
-@compiled
+@inlined
 def _sweep(processor: Any, sweep: Any, accumulation: int, busy: Array) -> None:
     """Take each section through both stages. From the third on, they follow at the pace of the slower stage."""
     pack = sweep.pack + accumulation
@@ -204,7 +205,7 @@ def _sweep(processor: Any, sweep: Any, accumulation: int, busy: Array) -> None:
     busy[layout.PACKER] += sweep.sections * pack
 
 
-@compiled
+@inlined
 def _scalar_work(state: State, code: Code, instruction: Any, registers: Array) -> Any:
     if instruction.op == Op.PAD:
         region, outside = code.regions[instruction.a], 0
@@ -220,7 +221,7 @@ def _scalar_work(state: State, code: Code, instruction: Any, registers: Array) -
     return rows * (columns * cost.element_cycles + face_rows * cost.face_row_cycles)
 
 
-@compiled
+@inlined
 def _use_semaphore(state: State, actor: int, instruction: Any) -> int:
     processor = state.processors[actor]
     semaphore = state.semaphores[processor.core, instruction.a]
@@ -235,7 +236,7 @@ def _use_semaphore(state: State, actor: int, instruction: Any) -> int:
     return DONE
 
 
-@compiled
+@inlined
 def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
     """Issue an instruction's packets, each at its own time."""
     op, processor, constants = instruction.op, state.processors[actor], state.constants[0]
@@ -268,7 +269,7 @@ def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
             network.post(state, actor, source, target, size, value)
 
 
-@compiled
+@inlined
 def _next_page(constants: Any, code: Code, processor: Any, instruction: Any, registers: Array) -> tuple[Any, Any, Any]:
     """The other endpoint, the bytes and the cycles to issue of a transfer's next packet. No bytes: there is none."""
     region, tensor = code.regions[instruction.a], code.tensors[instruction.b]
@@ -291,7 +292,7 @@ def _next_page(constants: Any, code: Code, processor: Any, instruction: Any, reg
     return 0, 0, 0.0
 
 
-@compiled
+@inlined
 def _next_message(constants: Any, processor: Any, instruction: Any, registers: Array) -> tuple[Any, Any, Any]:
     """The same for an instruction that names cores. The endpoint is -1 if the program does not have them."""
     x, y = registers[instruction.b], registers[instruction.c]
@@ -302,7 +303,7 @@ def _next_message(constants: Any, processor: Any, instruction: Any, registers: A
     return y * constants.grid_x + x, max(size, 0), constants.issue_cycles
 
 
-@compiled
+@inlined
 def _signal(state: State, actor: int, index: int, target: int) -> None:
     """A signal is one flit on a channel of its own, so it waits for nothing."""
     constants, processor, traffic = state.constants[0], state.processors[actor], state.traffic[actor, WRITES]

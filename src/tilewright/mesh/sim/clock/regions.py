@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tilewright.ir.dtypes import Array
+from tilewright.jit import inlined
 from tilewright.machine.formats import TILE
-from tilewright.mesh.sim.clock.layout import Code, compiled
+from tilewright.mesh.sim.clock.layout import Code
 
 OUTSIDE, CUT, INSIDE = range(3)
 
 
-@compiled
+@inlined
 def classify(code: Code, region: Any, registers: Array, row: int, column: int) -> int:
     """How the tile whose first element is at `(row, column)` lies."""
     kind = INSIDE
@@ -25,7 +26,7 @@ def classify(code: Code, region: Any, registers: Array, row: int, column: int) -
     return kind
 
 
-@compiled
+@inlined
 def count_inside(code: Code, region: Any, registers: Array, row: int, low: int, high: int) -> int:
     """How many of a row's elements from `low` to below `high` are in the region."""
     for index in range(region.edges, region.edges + region.edge_count):
@@ -40,7 +41,7 @@ def count_inside(code: Code, region: Any, registers: Array, row: int, low: int, 
     return max(high - low, 0)
 
 
-@compiled
+@inlined
 def home(tensor: Any, page: int) -> int:
     """The endpoint that holds a page."""
     if tensor.across:

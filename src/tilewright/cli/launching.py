@@ -1,0 +1,102 @@
+"""The `run` and `plan` commands."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilewright.diagnostics import InputError, Location
+
+if TYPE_CHECKING:
+    from tilewright.pipeline.run import Run
+
+_DEFAULT_MACHINES = {".py": "wormhole"}
+_MOST_DESCRIBED = 20
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def launch_command(values: bool) -> Callable[..., None]:
+    def command(
+        file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script.")],
+        arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the program.")] = None,
+        machine: Annotated[str | None, _option("NAME|FILE", "See `tilewright machine`.")] = None,
+        json_file: Annotated[Path | None, _option("FILE", "Write each launch's figures and plan.", "--json")] = None,
+        emit: Annotated[Path | None, _option("DIR", "Write what runs on the machine itself.")] = None,
+        dump_ir: Annotated[Path | None, _option("DIR", "Write what each stage of the compiler made.")] = None,
+        plan: Annotated[Path | None, _option("FILE", "Pin a plan, or those that --json wrote.", "--plan")] = None,
+        top_k: Annotated[int, _option("N", "How many candidates to simulate (4).")] = 4,
+        seed: Annotated[int, _option("N", "For the search (0).", "--seed")] = 0,
+        no_cache: Annotated[bool, typer.Option("--no-cache", help="Compile afresh.")] = False,
+        cores: Annotated[str | None, _option("XxY", "Use only this grid of cores.")] = None,
+        l1_budget: Annotated[int | None, _option("BYTES", "Use at most this much of each core's L1.")] = None,
+        fidelity: Annotated[str | None, _option("lofi|hifi2|hifi3|hifi4", "By default the most accurate.")] = None,
+        accumulate: Annotated[str, _option("fp32|bf16", "The accumulator's type (fp32).")] = "fp32",
+        tensor: Annotated[list[str] | None, _option("NAME=FORMAT,LAYOUT", "How one tensor is stored.")] = None,
+    ) -> None:
+        _check_file(file)
+        from tilewright.files import write_text
+        from tilewright.pipeline.run import Run
+        from tilewright.pipeline.settings import Settings
+        from tilewright.report import summary
+        from tilewright.target import Effects
+
+        settings = Settings(
+            machine=machine or _DEFAULT_MACHINES[file.suffix.lower()],
+            cores=cores,
+            fidelity=fidelity,
+            accumulate=accumulate,
+            tensors=dict(map(_assignment, tensor or ())),
+            l1_budget=l1_budget,
+            plan=plan,
+            top_k=top_k,
+            seed=seed,
+            cache=not no_cache,
+        )
+        described: set[str] = set()
+
+        def describe(program: Any, result: Any) -> None:
+            if program.launch.signature not in described and len(described) < _MOST_DESCRIBED:
+                described.add(program.launch.signature)
+                print(summary.describe(result, run.name, explained=not values), file=sys.stderr)
+
+        # The program may change its working folder.
+        json_file, emit, dump_ir = (path and path.absolute() for path in (json_file, emit, dump_ir))
+        run = Run(settings, Effects.ALL if values else Effects.INTEGERS, emit=emit, dump=dump_ir, listener=describe)
+        status = _execute(file, arguments or [], run)
+        if len(run.launches) != 1:
+            print(summary.total(run.launches), file=sys.stderr)
+        if json_file:
+            write_text(json_file, json.dumps(run.to_json(), indent=2) + "\n")
+        if status:
+            raise typer.Exit(status)
+        run.finish()
+
+    return command
+
+
+def _check_file(file: Path) -> None:
+    if not file.is_file():
+        raise InputError("there is no such file", Location(str(file)), hint="check the path")
+    if file.suffix.lower() not in _DEFAULT_MACHINES:
+        hint = f"give a file that ends in {', '.join(_DEFAULT_MACHINES)}"
+        raise InputError("cannot tell from its name what this file holds", Location(str(file)), hint=hint)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, storage = text.partition("=")
+    if not (name.strip() and equals):
+        raise InputError(f"`--tensor {text}` does not name a tensor", hint="write it as in `--tensor b_ptr=bfp8,dram`")
+    return name.strip(), storage
+
+
+def _execute(file: Path, arguments: list[str], run: "Run") -> int:
+    """Returns the program's exit status."""
+    from tilewright.pipeline.scripts import run_script
+
+    return run_script(file, arguments, run)

@@ -1,0 +1,226 @@
+"""What each item of a schedule costs under one candidate, in time on the busiest core and in that core's L1.
+
+These formulas share nothing with the simulator but the machine's rates.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tilewright.ir.dtypes import Array
+from tilewright.jit import inlined, internal
+from tilewright.machine.formats import FACE, TILE
+from tilewright.mesh.planner import records as r
+from tilewright.mesh.planner import traffic
+from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
+from tilewright.mesh.subblocks import subblock
+
+_BLENDING = 5.0
+"""Limits that are nearly equal delay each other. They are combined as a norm of this order, not as a maximum."""
+
+
+@internal
+def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
+    """False if a core that shares a reduction would have no part of it. The last cut stands for no axis."""
+    axes, is_legal = problem.sizes.shape[2], True
+    sizes, weights = problem.sizes[row[r.LAYOUT]], problem.weights[row[r.LAYOUT]]
+    for number in range(len(cuts)):
+        cut = cuts[number]
+        cut.block = cut.trips = cut.cores = cut.x = cut.y = cut.x_weight = cut.y_weight = 1
+        cut.count = cut.used = cut.filled = 1.0
+        if number < axes:
+            variable = problem.variables[number]
+            cut.block, cut.x, cut.y = row[r.BLOCKS + number], sizes[0, number], sizes[1, number]
+            cut.x_weight, cut.y_weight, cut.cores = weights[0, number], weights[1, number], cut.x * cut.y
+            blocks = -(-variable.size // cut.block)
+            cut.count = cut.trips = -(-blocks // cut.cores)
+            cut.used = min(cut.block, variable.size / cut.trips)
+            cut.filled = variable.size / (cut.block * cut.trips * cut.cores)
+            is_legal &= not variable.is_bound or (cut.cores - 1) * cut.trips < blocks
+        elif number < len(cuts) - 1:
+            variable, rounds = problem.variables[number], 0
+            for axis in range(axes):
+                if variable.steering >> axis & 1 and cuts[axis].cores > 1:
+                    rounds = max(rounds, cuts[axis].trips)
+            # Blocks are dealt out and back, so only an odd round leaves the cores uneven.
+            cut.count = variable.mean + (variable.most - variable.mean) * (rounds % 2) / max(rounds, 1)
+    return is_legal
+
+
+@internal
+def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any) -> None:
+    """Also resets the genes that make no difference, so that equal plans are equal rows."""
+    rates, cuts, semaphores, merges = problem.rates[0], tables.cuts, 0, False
+    for number in range(len(tables.items)):
+        item, cost = tables.items[number], tables.costs[number]
+        cost.role, cost.slots, cost.trips, cost.over = item.role, item.slots, item.trips, item.over
+        cost.lap, cost.cycles, cost.dram_cycles = 0, 0.0, 0.0
+        tiles = cuts[item.rows].block * cuts[item.columns].block
+        if item.kind == Kind.READ:
+            semaphores += _load(problem, tables, number, row[item.gene : item.gene + r.LOAD_GENES])
+        elif item.kind == Kind.MULTICAST:
+            read = tables.costs[number - 1]
+            cost.role, cost.trips, cost.over = read.role, read.trips, read.over
+            cost.cycles = _multicast(problem, cuts, item, row[item.gene : item.gene + r.LOAD_GENES])
+        elif item.kind == Kind.WRITE:
+            _write(problem, cuts, item, cost)
+        elif item.kind == Kind.SWEEP:
+            cost.cycles = _sweep(rates, cuts, item)
+        elif item.kind == Kind.MERGE:
+            merges = True
+            semaphores += _merge(problem, cuts, item, cost, row)
+        elif item.kind == Kind.SCALAR:
+            rows, columns = _elements(problem, cuts, item.rows), _elements(problem, cuts, item.columns)
+            cost.cycles = item.once + rows * (columns * item.per_tile + math.ceil(columns / FACE) * item.per_section)
+        elif item.gene >= 0:
+            cost.slots = row[item.gene]
+        estimate.l1_bytes += int(cost.slots * tiles * item.tile_bytes)
+    row[r.FAN_IN] = row[r.FAN_IN] if merges else 2
+    estimate.fits = estimate.l1_bytes <= rates.l1_bytes and semaphores <= rates.semaphores
+
+
+@inlined
+def _elements(problem: Problem, cuts: Array, axis: int) -> float:
+    return 1.0 if axis < 0 else min(cuts[axis].used * problem.variables[axis].unit, problem.variables[axis].extent)
+
+
+@internal
+def _groups(cuts: Array, needs: int, share: int) -> tuple[int, int, int, int]:
+    """The width and height of the cores in use, and of those that get one block from one read."""
+    width = height = 1
+    across = down = 1 << 30
+    for axis in range(len(cuts)):
+        cut = cuts[axis]
+        width, height = width * cut.x, height * cut.y
+        if needs >> axis & 1:
+            across = min(across, cut.x_weight) if cut.x > 1 else across
+            down = min(down, cut.y_weight) if cut.y > 1 else down
+    across = 1 if share == r.NONE or share == r.ALONG_Y else min(across, width)
+    down = 1 if share == r.NONE or share == r.ALONG_X else min(down, height)
+    return width, height, across, down
+
+
+@internal
+def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, shape: Any) -> None:
+    """Move a block between each group's sender and the tensor's pages."""
+    rates, rows, columns = problem.rates[0], cuts[item.rows], cuts[item.columns]
+    network, is_read = (0 if cost.role == r.READER else len(problem.paths) - 1), item.kind == Kind.READ
+    pages, taking_part, how_often, spread = rows.used * columns.used, 1.0, 1.0, rows.block
+    for axis in range(problem.sizes.shape[2]):
+        cut = cuts[axis]
+        if not item.serves >> axis & 1:
+            taking_part /= cut.cores
+            how_often /= cut.trips if problem.variables[axis].is_parallel and item.needs >> axis & 1 else 1
+        elif item.needs >> axis & 1:
+            taking_part *= cut.filled * cut.block / cut.used
+            spread *= cut.cores if axis != item.columns else 1
+    senders = shape[0] * shape[1] / (shape[2] * shape[3]) * taking_part
+    on_link = pages * (item.tile_bytes + rates.header) * rates.link
+    crowd = traffic.crowding(problem, network, sender, shape, traffic.READING if is_read else traffic.WRITING)
+    banked = 0.0 if item.in_l1 else senders * pages * item.tile_bytes * rates.bank
+    shared = banked / (traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks)
+    links = on_link * crowd * taking_part if not item.in_l1 and crowd > 1 else 0.0
+    latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
+    alone = max(pages * (rates.issue + rates.page), on_link) + latency + problem.paths.shape[3] * rates.hop
+    cycles = (alone**_BLENDING + links**_BLENDING + shared**_BLENDING) ** (1 / _BLENDING)
+    cost.cycles, cost.dram_cycles = how_often * cycles + 3 * rates.sync, how_often * banked / rates.banks
+
+
+@internal
+def _load(problem: Problem, tables: Tables, number: int, genes: Array) -> int:
+    """Returns how many semaphores it takes."""
+    item, cost, cuts = tables.items[number], tables.costs[number], tables.cuts
+    shape = _groups(cuts, item.needs, genes[r.SHARE])
+    if shape[2] == 1 or shape[3] == 1:
+        genes[r.SHARE] = r.ALONG_X if shape[2] > 1 else r.ALONG_Y if shape[3] > 1 else r.NONE
+    if genes[r.SHARE] == r.NONE or (genes[r.SHARE] >= r.RECTANGLE and genes[r.SENDER] == r.DIAGONAL):
+        genes[r.SENDER] = r.FIRST
+    cost.role = genes[r.PROCESSOR] = genes[r.PROCESSOR] if item.role < 0 else item.role
+    cost.slots = genes[r.DEPTH] = genes[r.DEPTH] if item.slots > 1 else 1
+    if genes[r.KEEP] < 0 or not tables.laps[number, genes[r.KEEP], 1]:
+        genes[r.KEEP] = -1
+    else:
+        cost.lap, cost.over = tables.laps[number, genes[r.KEEP], 0], tables.laps[number, genes[r.KEEP], 1]
+        cost.trips, cost.slots, genes[r.DEPTH] = Trips.FIRST.value, 1, 1
+        for axis in range(len(cuts)):
+            cost.slots *= cuts[axis].trips if cost.lap >> axis & 1 else 1
+    _transfer(problem, cuts, item, cost, genes[r.SENDER], shape)
+    for axis, other in ((item.rows, item.columns), (item.columns, item.rows)):
+        if axis >= 0 and item.padded >> axis & 1:
+            filled = cuts[other].used * item.tile_bytes * item.per_tile / TILE
+            cost.cycles += filled * problem.rates[0].fill / cuts[axis].trips
+    return 0 if genes[r.SHARE] == r.NONE else 2 if genes[r.SHARE] <= r.RECTANGLE else 4
+
+
+@internal
+def _multicast(problem: Problem, cuts: Array, item: Any, genes: Array) -> float:
+    rates, share = problem.rates[0], genes[r.SHARE]
+    if share == r.NONE:
+        return 0.0
+    network = 0 if genes[r.PROCESSOR] == r.READER else len(problem.paths) - 1
+    width, height, across, down = _groups(cuts, item.needs, share)
+    size = cuts[item.rows].block * cuts[item.columns].block * item.held_bytes
+    packets, cycles = math.ceil(size / rates.packet), 0.0
+    for stage in range(1 if share <= r.RECTANGLE else 2):
+        shape = (width, height, across, down)
+        if share > r.RECTANGLE:
+            shape = (width, height, across, 1) if stage else (width, height, 1, down)
+        crowd = traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.MULTICASTING)
+        reserving = 2 * traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.DEPTH) * rates.hop
+        sending = (size + packets * rates.header) * rates.link + reserving * (1 if rates.linked else packets + 1)
+        around = problem.paths.shape[3] * rates.hop * (1.0 if min(shape[2], shape[3]) > 1 else 0.5)
+        cycles += crowd * sending + around + rates.write + rates.issue + 2 * rates.sync
+    return cycles
+
+
+@internal
+def _write(problem: Problem, cuts: Array, item: Any, cost: Any) -> None:
+    """A tile that the tensor's edge cuts goes as rows of faces, each a packet."""
+    rates = problem.rates[0]
+    _transfer(problem, cuts, item, cost, r.FIRST, _groups(cuts, item.needs, r.NONE))
+    rows = 1 if item.rows < 0 else problem.variables[item.rows].extent % TILE
+    columns = 0 if item.columns < 0 else problem.variables[item.columns].extent % TILE
+    packets = 2 * rows * cuts[item.columns].used / cuts[item.rows].trips
+    packets += math.ceil(columns / FACE) * _elements(problem, cuts, item.rows) / cuts[item.columns].trips
+    cost.cycles += packets * (rates.issue + rates.page)
+
+
+@internal
+def _sweep(rates: Any, cuts: Array, item: Any) -> float:
+    """The math unit and the packer work on alternate sub-blocks, so the slower of the two sets the pace."""
+    rows, columns = cuts[item.rows].block, cuts[item.columns].block
+    height, width = subblock(rows, columns, item.registers)
+    tiles, depth = height * width, cuts[item.depth].used
+    section = item.per_section + tiles * (item.per_tile + depth * item.per_depth)
+    if item.held_bytes:
+        short, long = min(height, width), max(height, width)
+        held, streamed = (item.held_bytes, item.tile_bytes) if width >= height else (item.tile_bytes, item.held_bytes)
+        runs = math.ceil(short / rates.held_tiles)
+        unpacking = (short * held + runs * long * streamed) * rates.unpack + runs * rates.unpack_call
+        reloading = (short - runs) * max(2 * held * rates.unpack - rates.product, 0.0)
+        section += depth * max(unpacking, tiles * rates.product + reloading)
+    packing = tiles * item.pack
+    drain = min(section, packing) if item.trips == Trips.ALL or item.trips == Trips.LAST else 0.0
+    return float((item.once + rows * columns // tiles * max(section, packing) + drain) * item.period)
+
+
+@internal
+def _merge(problem: Problem, cuts: Array, item: Any, cost: Any, row: Array) -> int:
+    """Up a tree, and `slots` says whether back down. Returns how many semaphores it takes."""
+    rates, widest, semaphores = problem.rates[0], 2, 0
+    for axis in range(len(cuts)):
+        widest = max(widest, cuts[axis].cores) if item.needs >> axis & 1 else widest
+    cost.slots = row[r.FAN_IN] = min(row[r.FAN_IN], widest)
+    tiles = cuts[item.rows].block * cuts[item.columns].block
+    sending = tiles * item.tile_bytes * rates.link
+    meeting = item.once + 2 * (rates.write + problem.paths.shape[3] * rates.hop)
+    for axis in range(len(cuts)):
+        cores = cuts[axis].cores if item.needs >> axis & 1 else 1
+        semaphores += (cores > 1) * (2 + item.slots)
+        while cores > 1:
+            children = min(cost.slots, cores) - 1
+            cost.cycles += meeting + children * sending + tiles * (item.pack + children * item.per_depth)
+            cost.cycles += item.slots * (meeting + children * sending + 2 * tiles * item.pack)
+            cores, semaphores = -(-cores // cost.slots), semaphores + item.slots
+    return semaphores

@@ -1,0 +1,91 @@
+"""The cost model: it judges candidates in bulk, first by a lower bound and then, if asked, by playing them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from tilewright.ir.dtypes import Array
+from tilewright.jit import cached, digest
+from tilewright.machine.routing import Routes, routes
+from tilewright.mesh.plan import Sender
+from tilewright.mesh.planner import records as r
+from tilewright.mesh.planner.costs import cost_items, cut_axes
+from tilewright.mesh.planner.playback import bound, play
+from tilewright.mesh.planner.rates import Rates
+from tilewright.mesh.planner.records import Problem, Tables
+from tilewright.mesh.planner.space import Space
+from tilewright.mesh.planner.tables import tabulate
+from tilewright.mesh.planner.traffic import FIGURES
+from tilewright.mesh.schedule import Shape
+
+
+class Model:
+    def __init__(self, space: Space, rates: Rates, l1_budget: int | None) -> None:
+        self.space, self._rates = space, rates
+        tables = routes(space.machine)
+        self._problem = Problem(
+            rates=rates.constants(l1_budget),
+            variables=space.described(),
+            sizes=space.factors,
+            weights=space.weights,
+            paths=tables.paths,
+            hops=tables.hops,
+            crowding=_crowding(tables),
+            loads=np.zeros((2, tables.links + 1)),
+        )
+        self._shapes: dict[int, tuple[Tables, int]] = {}
+        self._tables: dict[Shape, tuple[Tables, int]] = {}
+
+    def estimate(self, rows: Array, *, played: bool) -> Array:
+        """An `ESTIMATE` for each row. Genes that make no difference are reset, in place."""
+        space, estimates = self.space, np.zeros(len(rows), r.ESTIMATE)
+        axes = len(space.axes)
+        cores, bits = space.factors.prod(axis=1)[rows[:, r.LAYOUT]], 1 << np.arange(axes)
+        described = self._problem.variables[:axes]
+        looped = (rows[:, r.BLOCKS : r.BLOCKS + axes] * cores < described["size"]) @ bits
+        keys = (rows[:, r.ORDER] << axes | (cores > 1) @ (bits * described["is_bound"])) << axes | looped
+        order = np.argsort(keys, kind="stable")
+        for chosen in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else ():
+            tables, rows[chosen, r.ORDER] = self._tables_for(int(keys[chosen[0]]))
+            _judge()(self._problem, tables, rows, chosen, played, estimates)
+        return estimates
+
+    def _tables_for(self, key: int) -> tuple[Tables, int]:
+        """With the first wave order that gives the same schedule."""
+        if key not in self._shapes:
+            space, count = self.space, len(self.space.axes)
+            looped, split = (
+                {axis for bit, axis in enumerate(space.axes) if key >> (at + bit) & 1} for at in (0, count)
+            )
+            shapes = [Shape.of(space.graph, order, looped, split) for order in space.orders]
+            shape = shapes[key >> 2 * count]
+            if shape not in self._tables:
+                self._tables[shape] = tabulate(space, self._rates, shape), shapes.index(shape)
+            self._shapes[key] = self._tables[shape]
+        return self._shapes[key]
+
+
+@lru_cache(maxsize=8)
+def _crowding(tables: Routes) -> Array:
+    return np.zeros((len(tables.networks), len(Sender), *tables.grid, *tables.grid, FIGURES), np.float32)
+
+
+@cache
+def _judge() -> Callable[[Problem, Tables, Array, Array, bool, Array], None]:
+    version = digest(Path(__file__).parent)
+
+    def judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played: bool, estimates: Array) -> None:
+        _ = version
+        for place in chosen:
+            estimate = estimates[place]
+            if cut_axes(problem, tables.cuts, rows[place]):
+                cost_items(problem, tables, rows[place], estimate)
+            if estimate.fits:
+                bound(problem, tables, estimate)
+                estimate.cycles = max(play(problem, tables), estimate.bound) if played else 0.0
+
+    return cached(judge)

@@ -1,0 +1,118 @@
+"""The records that the compiled cost model works on.
+
+A candidate plan is a row of integers, its *genes*. Axes and loop counters are *variables*, numbered from 0 with the
+axes first; a set of them is a bit mask, and -1 stands for none. Sizes along a vector axis are in tiles.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from tilewright.ir.dtypes import Array
+from tilewright.jit import record
+
+# The genes of a row. A block size for each axis follows, then each load's genes, then each store's depth.
+LAYOUT, ORDER, FAN_IN, BLOCKS = range(4)
+# A load's genes. They number the members of `Share`, `Sender` and `Role`; `KEEP` is an axis.
+SHARE, SENDER, PROCESSOR, DEPTH, KEEP, LOAD_GENES = range(6)
+NONE, ALONG_X, ALONG_Y, RECTANGLE, X_THEN_Y, Y_THEN_X = range(6)
+FIRST, LAST, DIAGONAL = range(3)
+READER, COMPUTE, WRITER = range(3)
+
+
+class Kind(IntEnum):
+    BUFFER = 0
+    READ = 1
+    MULTICAST = 2
+    WRITE = 3
+    SWEEP = 4
+    MERGE = 5
+    SCALAR = 6
+
+
+class Trips(IntEnum):
+    """In which trips of the loops in its `over` an item runs."""
+
+    ALL = 0
+    FIRST = 1
+    LATER = 2
+    MIDDLE = 3
+    LAST = 4
+
+
+class Op(IntEnum):
+    LOOP = 0
+    END = 1
+    RESERVE = 2
+    PUSH = 3
+    WAIT = 4
+    POP = 5
+    WORK = 6
+
+
+ITEM = record(
+    "kind trips over rows columns depth gene role slots needs serves registers pitch in_l1 padded",
+    "tile_bytes held_bytes once per_section per_tile per_depth pack period",
+)
+"""A buffer, or a piece of work on a block of `rows` x `columns`. `tables.py` says what each kind makes of the rest."""
+
+INSTRUCTION = record("op item subject")
+"""`item` says who runs it, and when. `subject` is a queue's item, or the matching end of a loop, whose item is its
+variable."""
+
+VARIABLE = record("size unit extent is_parallel is_bound steering", "mean most")
+"""`size` is in `unit`s of elements. A counter makes `mean` trips on average and `most` at worst, by its `steering`."""
+
+CUT = record("block trips cores x y x_weight y_weight", "count used filled")
+"""Under one candidate. `used` is the busiest core's average block, and `filled` the share of all blocks that is real."""
+
+COST = record("role slots trips over lap", "cycles dram_cycles")
+"""An item under one candidate."""
+
+RATES = record(
+    "banks linked held_tiles semaphores l1_bytes grid_x cores",
+    "launch link bank header packet hop read write dram_latency issue page sync turnaround fill "
+    "product unpack unpack_call",
+)
+"""Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte."""
+
+LIMITS = ("reader", "compute", "writer", "dram")
+ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes")
+"""`limit` numbers the busiest of `LIMITS`. `cycles` is 0 unless the candidate was played."""
+
+
+class Problem(NamedTuple):
+    """What holds for every candidate of one search."""
+
+    rates: Array
+    variables: Array
+    sizes: Array
+    """By layout, direction and axis: how many cores."""
+    weights: Array
+    """The same: how far apart two neighbours along the axis are."""
+    paths: Array
+    hops: Array
+    crowding: Array
+    """What `traffic.py` has worked out so far."""
+    loads: Array
+    """Room to count what each link carries."""
+
+
+class Tables(NamedTuple):
+    """One schedule, with room to work on one candidate at a time."""
+
+    items: Array
+    script: Array
+    laps: Array
+    """By item and axis, for a load kept across that axis: the loops that fill its slots, and the waves that reuse them."""
+    cuts: Array
+    costs: Array
+    counters: Array
+    """By role: each variable's trip, and then for each loop instruction what it hides."""
+    queues: Array
+    """By item: how many slots have been pushed, and popped."""
+    processors: Array
+
+
+PROCESSOR_STATE = record("pc item", "left busy")

@@ -1,0 +1,121 @@
+"""The mesh target, from top to bottom: analyse, build tasks, plan, lower, check and simulate."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+
+from tilewright import cache
+from tilewright.diagnostics import CheckError, PlanError
+from tilewright.ir.launch import Launch
+from tilewright.machine.mesh import Mesh
+from tilewright.mesh.analysis import analyse
+from tilewright.mesh.check import check_program
+from tilewright.mesh.executable import MeshExecutable, check_accesses, depends_on_data
+from tilewright.mesh.explain import Finalist, explain
+from tilewright.mesh.lowering import lower
+from tilewright.mesh.metalium import check_size
+from tilewright.mesh.options import Options
+from tilewright.mesh.plan import Plan
+from tilewright.mesh.planner import Effort, Search, start_search
+from tilewright.mesh.program import MeshProgram
+from tilewright.mesh.sim.engine import execute
+from tilewright.mesh.tasks import build_tasks
+from tilewright.mesh.tasks.graph import TaskGraph
+
+_NEAR_TIE = 1.005
+_HOPELESS = 1.3
+"""A candidate whose estimate is this far above the favourite's is not worth simulating."""
+_SIMULATED_BYTES = 400 << 20
+"""The DRAM traffic that we are willing to simulate for each finalist but the first: about a twentieth of a second."""
+_QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100)
+
+
+@dataclass(frozen=True)
+class MeshTarget:
+    machine: Mesh
+    options: Options
+
+    @property
+    def name(self) -> str:
+        return self.machine.name
+
+    @property
+    def cores(self) -> int:
+        return self.machine.cores
+
+    @property
+    def local_bytes(self) -> int:
+        return min(self.machine.l1.usable_bytes, self.options.l1_budget or self.machine.l1.usable_bytes)
+
+    def tasks(self, launch: Launch) -> TaskGraph:
+        return build_tasks(launch, analyse(launch), self.machine, self.options)
+
+    def compile(self, launch: Launch) -> MeshExecutable:
+        graph, key = self.tasks(launch), repr((launch.signature, self.machine.digest, self.options))
+        check_accesses(graph, launch)
+        if self.options.cache and (text := cache.recall(key)):
+            stored = json.loads(text)
+            plan, explanation = Plan.model_validate(stored["plan"]), stored["explanation"]
+            return MeshExecutable(graph, plan, self.lowered(graph, plan), self.machine, launch, explanation)
+        search = start_search(graph, self.machine, self.options)
+        search.run()
+        finalists = self._finalists(search, launch)
+        fastest = min(finalist.cycles for finalist in finalists)
+        winner = min(
+            (f for f in finalists if f.cycles <= fastest * _NEAR_TIE),
+            key=lambda f: (round(f.candidate.dram_bytes), f.cycles),
+        )
+        plan, explanation = winner.candidate.plan, explain(winner, finalists, search.considered)
+        executable = MeshExecutable(graph, plan, winner.program, self.machine, launch, explanation)
+        if self.options.cache:
+            cache.remember(key, json.dumps({"plan": plan.to_json(), "explanation": explanation}))
+        return executable
+
+    def estimated_seconds(self, launch: Launch) -> float:
+        search = start_search(self.tasks(launch), self.machine, replace(self.options, plan=Plan()), _QUICK)
+        search.run()
+        favourites = search.best(1) or [self._last_resort(search).candidate]
+        return favourites[0].cycles / self.machine.clock_ghz / 1e9
+
+    def lowered(self, graph: TaskGraph, plan: Plan) -> MeshProgram:
+        """The program of a complete plan, once it is known to fit the machine."""
+        program = lower(graph, plan, self.machine)
+        check_program(program, self.machine, self.options.l1_budget)
+        if self.machine.emitter:
+            check_size(program, self.machine)
+        return program
+
+    def _finalists(self, search: Search, launch: Launch) -> list[Finalist]:
+        """The model's favourites that load, simulated unless that would take long or need the tensors' contents."""
+        finalists: list[Finalist] = []
+        wanted, budget = self.options.top_k, self.options.top_k * _SIMULATED_BYTES
+        for candidate in search.best(wanted + 8):
+            budget -= int(candidate.dram_bytes)
+            if finalists and (budget < 0 or candidate.cycles > _HOPELESS * finalists[0].candidate.cycles):
+                break
+            try:
+                finalists.append(Finalist(candidate, self.lowered(search.space.graph, candidate.plan)))
+            except CheckError:
+                continue
+            if len(finalists) == wanted or depends_on_data(finalists[0].program):
+                break
+        if not finalists:
+            return [self._last_resort(search)]
+        if len(finalists) == 1:
+            return finalists
+        return [replace(f, timing=execute(f.program, self.machine, launch.scalars)) for f in finalists]
+
+    def _last_resort(self, search: Search) -> Finalist:
+        smallest = search.smallest()
+        try:
+            return Finalist(smallest, self.lowered(search.space.graph, smallest.plan))
+        except CheckError as error:
+            is_pinned = self.options.plan != Plan()
+            hint = "pin less in the plan, or smaller blocks" if is_pinned else "make the kernel's own blocks smaller"
+            raise PlanError(
+                f"no plan fits: at the least, {error.message}",
+                error.location,
+                notes=error.notes,
+                hint=hint if "L1" in error.message else error.hint,
+            ) from None

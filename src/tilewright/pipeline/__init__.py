@@ -1,0 +1,1 @@
+"""The pipeline: it joins any front end to any target."""

@@ -1,0 +1,136 @@
+"""A run: the device to which a front end sends its launches, and the record of those that took effect."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tilewright.diagnostics import InputError, suggest
+from tilewright.documents import FORMAT
+from tilewright.files import write_text
+from tilewright.ir.launch import Launch
+from tilewright.pipeline.plans import Pins
+from tilewright.pipeline.settings import Settings
+from tilewright.target import Effects, Executable, Result
+
+_MOST_EXECUTABLES = 512
+_executables: OrderedDict[str, Executable] = OrderedDict()
+
+
+@dataclass(frozen=True)
+class Program:
+    """A checked program, with the launch that it was compiled for."""
+
+    launch: Launch
+    executable: Executable
+    compile_seconds: float
+
+    @property
+    def plan(self) -> Any:
+        return self.executable.plan
+
+    def simulate(self, *, values: bool = True) -> Result:
+        """Run it. The results go into the launch's own tensors, if those have contents and `values` is true."""
+        return self.run(Effects.ALL if values else Effects.NONE)
+
+    def run(self, effects: Effects) -> Result:
+        return replace(self.executable.run(self.launch, effects), compile_seconds=self.compile_seconds)
+
+    def emit(self, directory: str | Path) -> None:
+        """Write what runs it on the machine itself, with the tensors' present contents as its inputs."""
+        self.executable.emit(self.launch, Path(directory))
+
+    def dump(self, directory: str | Path) -> None:
+        """Write what each stage of the compiler made of it."""
+        stages = [(f"{name}.mlir", text) for name, text in self.launch.kernel.stages()]
+        for number, (name, text) in enumerate((*stages, *self.executable.stages())):
+            write_text(Path(directory, f"{number:02}-{name}"), text)
+
+
+Listener = Callable[[Program, Result], None]
+
+
+class Run:
+    def __init__(
+        self,
+        settings: Settings,
+        effects: Effects = Effects.ALL,
+        *,
+        emit: Path | None = None,
+        dump: Path | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        self.launches: list[Result] = []
+        self.machine = settings.load_machine()
+        self._settings, self._effects, self._emit, self._dump, self._listener = settings, effects, emit, dump, listener
+        self._target, self._pins = settings.target(self.machine, None), Pins(settings.plan)
+        self._key = repr((self.machine and self.machine.digest, replace(settings, machine="", plan=None)))
+        self._parameters: set[str] = set()
+
+    @property
+    def name(self) -> str:
+        """The machine's."""
+        return self._target.name
+
+    @property
+    def cycles(self) -> int:
+        return sum(result.cycles for result in self.launches)
+
+    def to_json(self) -> dict[str, Any]:
+        launches = [result.to_json() for result in self.launches]
+        return {"format": FORMAT, "machine": self.name, "cycles": self.cycles, "launches": launches}
+
+    def compile(self, launch: Launch) -> Program:
+        start, plan = time.perf_counter(), self._pins.upcoming(launch.kernel.name)
+        key = f"{self._key}{plan and plan.data}{launch.signature}"
+        if not (self._settings.cache and key in _executables):
+            _executables[key] = (self._settings.target(self.machine, plan) if plan else self._target).compile(launch)
+        _executables.move_to_end(key)
+        if len(_executables) > _MOST_EXECUTABLES:
+            _executables.popitem(last=False)
+        return Program(launch, _executables[key], time.perf_counter() - start)
+
+    def count(self, launch: Launch) -> None:
+        """Note a launch that was not just a tuner's or a benchmark's trial."""
+        self._pins.advance(launch.kernel.name)
+        self._parameters.update(launch.arguments.keys() - launch.scalars.keys())
+
+    def finish(self) -> None:
+        """Refuse the options that turned out to apply to nothing."""
+        self._pins.check_used()
+        for name in self._settings.tensors.keys() - self._parameters:
+            hint = suggest(name, sorted(self._parameters)) if self._parameters else None
+            raise InputError(f"no kernel that ran has a tensor parameter `{name}`", hint=hint)
+
+    # What a front end sees.
+
+    @property
+    def cores(self) -> int:
+        return self._target.cores
+
+    @property
+    def local_bytes(self) -> int:
+        return self._target.local_bytes
+
+    def run(self, launch: Launch) -> None:
+        program = self.compile(launch)
+        folder = f"{len(self.launches):03}-{re.sub(r'[^A-Za-z0-9_]', '_', launch.kernel.name)[:64]}"
+        if self._dump:
+            program.dump(self._dump / folder)
+        if self._emit:
+            program.emit(self._emit / folder)
+        self.launches.append(program.run(self._effects))
+        self.count(launch)
+        if self._listener:
+            self._listener(program, self.launches[-1])
+
+    def simulated_seconds(self, launch: Launch) -> float:
+        return self.compile(launch).run(Effects.NONE).seconds
+
+    def estimated_seconds(self, launch: Launch) -> float:
+        return self._target.estimated_seconds(launch)
