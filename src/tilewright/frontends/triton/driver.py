@@ -75,7 +75,7 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
     def get_device_properties(self, index: Any = None) -> dict[str, int]:
         return {
             "multiprocessor_count": self.device.cores if self.device else 1,
-            "max_shared_mem": self.device.local_bytes if self.device else 0,
+            "max_shared_mem": self.device.local_bytes if self.device else 1,
             "max_num_regs": _REGISTERS_PER_CORE,
             "max_threads_per_sm": _MAX_THREADS,
             "warpSize": TARGET.warp_size,
