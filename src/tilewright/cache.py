@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,7 +30,7 @@ def remember(key: str, text: str) -> None:
 
 
 def _path(key: str) -> Path:
-    return user_cache_path("tilewright") / _version() / _hash(key)
+    return Path(os.environ.get("TILEWRIGHT_CACHE") or user_cache_path("tilewright"), _version(), _hash(key))
 
 
 @cache

@@ -45,11 +45,10 @@ def lower_scalar(context: Context, step: Step, task: t.Scalar) -> None:
     moves = any(isinstance(part, s.Fetch | s.Deposit) for part in steps)
     staging = storage.shared(f"{task.role}_staging", Format.INT32, scratch=True) if moves else None
     wanted = [*walker.exists(task.needs), *(walker.is_first(task.serves) if task.serves is not None else ())]
-    with code.when(code.hold(wanted)):
-        rows, columns = length(task.span[0]), length(task.span[1], task.columns)
-        code.add(task.role, p.ScalarCode(rows, columns, tuple(steps), staging, location=task.location))
-        if any(isinstance(part, s.Deposit) for part in steps):
-            code.add(task.role, p.WriteBarrier(location=task.location))
+    rows, columns = length(task.span[0]) * code.hold(wanted), length(task.span[1], task.columns)
+    code.add(task.role, p.ScalarCode(rows, columns, tuple(steps), staging, location=task.location))
+    if any(isinstance(part, s.Deposit) for part in steps):
+        code.add(task.role, p.WriteBarrier(location=task.location))
     context.hand_over(step, task.role)
 
 

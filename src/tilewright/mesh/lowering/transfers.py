@@ -50,24 +50,22 @@ def lower_load(context: Context, step: Step, task: t.Load) -> None:
     with code.when(code.hold(walker.at.trips[axis] - 1 for axis in kept)):
         with code.when(group.is_sender("xy")):
             wanted = [*walker.exists(group.apart.difference(kept)), *walker.is_first(task.serves)]
-            with code.when(code.hold(wanted)):
-                _read(context, step, task, role)
+            _read(context, step, task, role, code.hold(wanted))
         for number, directions in enumerate(group.stages):
             with code.when(group.is_sender("".join(group.stages[number + 1 :]))):
                 _multicast(context, group, directions, queue, role)
     context.hand_over(step, role)
 
 
-def _read(context: Context, step: Step, task: t.Load, role: Role) -> None:
+def _read(context: Context, step: Step, task: t.Load, role: Role, wanted: Expr) -> None:
+    """A block that is not wanted is read as an empty region, which tells the checker that its garbage is meant."""
     code, where, cuts = context.code, task.location, context.assignment.cuts
     tiles, (edges, whole) = context.storage.tiles(step, task.frame), _edges(context, task, _guards(context, task))
-    with code.when(whole):
-        region = p.Region(*map(context.assignment.tiles, task.frame), tuple(edges))
-        code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
-        code.add(role, p.ReadBarrier(location=where))
+    region = p.Region(*map(context.assignment.tiles, task.frame), (*edges, *_unless(code.all([whole, wanted]))))
+    code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
+    code.add(role, p.ReadBarrier(location=where))
     edges, whole = _edges(context, task, task.padded)
-    if whole != Expr(1):
-        edges.append(p.Edge(0, 0, whole))
+    edges += _unless(whole)
     # The tiles of a last block that lie beyond the axis are never used, so they need no padding.
     sizes = [
         [(cuts[axis].last_tiles, context.walker.is_last(axis)), (cuts[axis].tiles, 1 - context.walker.is_last(axis))]
@@ -76,8 +74,13 @@ def _read(context: Context, step: Step, task: t.Load, role: Role) -> None:
         for axis in task.frame
     ]
     for (rows, these), (columns, those) in itertools.product(*sizes) if edges else ():
-        with code.when(code.all([these, those])):
+        with code.when(code.all([wanted, these, those])):
             code.add(role, p.Pad(p.Region(rows, columns, tuple(edges)), tiles, task.other, location=where))
+
+
+def _unless(condition: Expr) -> list[p.Edge]:
+    """An edge that excludes everything where a condition fails."""
+    return [] if condition == Expr(1) else [p.Edge(0, 0, condition)]
 
 
 def _guards(context: Context, task: t.Transfer) -> list[Expr]:

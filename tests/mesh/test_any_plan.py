@@ -1,0 +1,22 @@
+"""Whatever the kernel, shapes, strides, types, mesh and legal plan, the checker passes and NumPy agrees."""
+
+import pytest
+
+from tests.mesh.cases import KINDS, random_case
+
+
+@pytest.mark.parametrize("seed", range(8 * len(KINDS)))
+def test_a_random_plan_gives_numpys_result(seed):
+    case = random_case(seed, ("wormhole", "blackhole")[seed // len(KINDS) % 2])
+    result = case.compile().simulate()
+    case.check()
+    assert result.cycles >= result.bound_cycles
+
+
+@pytest.mark.parametrize("seed", range(1000, 1000 + len(KINDS)))
+def test_the_best_plan_gives_numpys_result_and_is_no_slower(seed):
+    case = random_case(seed, most_cores=8)
+    pinned = case.compile().simulate(values=False)
+    best = case.compile(plan=None).simulate()
+    case.check()
+    assert best.bound_cycles <= best.cycles <= 1.05 * pinned.cycles

@@ -1,0 +1,74 @@
+"""Each refusal names a file and a line, gives a hint, and leaves the tensors as they were."""
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+
+import tilewright as tw
+from tests.mesh import kernels
+
+
+@triton.jit
+def unmasked_store(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at, at < 100) + 1)
+
+
+@triton.jit
+def unmasked_load(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at + 1) + 1, at < 100)
+
+
+@triton.jit
+def scatter(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + tl.load(x + at, at < 100).to(tl.int32) * 2, 5.0, at < 100)
+
+
+@triton.jit
+def assembly(x, out, BLOCK: tl.constexpr):
+    value = tl.inline_asm_elementwise("vote.sync $0, $1;", "=r,r", [tl.load(x)], tl.float32, True, 1)
+    tl.store(out, value)
+
+
+@triton.jit
+def discarded_load(x, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.where(at < 99, tl.load(x + at + 1), -1.0), at < 100)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words", "line"),
+    [
+        (unmasked_store, "store reaches outside `out`", "tl.store"),
+        (unmasked_load, "load reaches outside `x`", "tl.load"),
+        (scatter, "outside `out`", "tl.store"),
+        (assembly, "assembly", "inline_asm"),
+    ],
+)
+def test_a_faulty_kernel_is_refused(kernel, words, line):
+    x, out = np.arange(100, dtype=np.float32), np.zeros(100, np.float32)
+    with pytest.raises(tw.TilewrightError, match=words) as caught, tw.simulate():
+        kernel[(2,)](x, out, 64)
+    assert caught.value.location.file == __file__
+    assert line in caught.value.location.source
+    assert caught.value.hint
+    assert not out.any()
+
+
+def test_a_load_outside_a_tensor_is_safe_if_its_value_is_discarded():
+    x, out = np.arange(100, dtype=np.float32), np.zeros(100, np.float32)
+    with tw.simulate():
+        discarded_load[(2,)](x, out, 64)
+    assert out.tolist() == [*range(1, 100), -1]
+
+
+def test_a_kernel_that_cannot_fit_l1_is_refused():
+    x = np.ones((32, 4096), np.float32)
+    with pytest.raises(tw.TilewrightError, match="no plan fits.*bytes of L1") as caught, tw.simulate(l1_budget=30_000):
+        kernels.row_cumsum[(32,)](x, x, 4096, 4096)
+    assert caught.value.location.file == kernels.__file__
+    assert caught.value.hint
+    assert (x == 1).all()
