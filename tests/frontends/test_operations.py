@@ -259,3 +259,27 @@ def test_pointers_cast_to_another_width(device, stored, seen):
     expected[[1, 2, 4]] = x[8:].view(seen)[1], 1, x[8:].view(seen)[4]
     copy_as[(1,)](x, out, getattr(tl, seen))
     assert_array_equal(out.view(seen), expected)
+
+
+@triton.jit
+def bits_and_quotients(n, x, counts, floats):
+    i = tl.arange(0, 8)
+    number, value = tl.load(n + i), tl.load(x + i)
+    tl.store(counts + i, libdevice.popc(number))
+    tl.store(counts + 8 + i, libdevice.clz(number))
+    tl.store(counts + 16 + i, libdevice.ffs(number))
+    tl.store(floats + i, libdevice.div_rz(value, 3.0))
+    tl.store(floats + 8 + i, libdevice.ldexp(value, i - 3))
+    tl.store(
+        floats + 16 + i, tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=r,r", [value], tl.float32, True, 1)
+    )
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_bit_counts_directed_rounding_and_quick_functions(device, bits):
+    n, x = np.array([0, 1, -1, 96, -128, 2**30, 12345, 7], f"int{bits}"), np.float32([1, 2, -1, 3, 0, 5, 7, -10])
+    bits_and_quotients[(1,)](n, x, counts := np.zeros((3, 8), np.int32), floats := np.zeros((3, 8), np.float32))
+    words = [f"{number % 2**bits:0{bits}b}" for number in n.tolist()]
+    assert counts.T.tolist() == [[w.count("1"), bits - len(w.lstrip("0")), w[::-1].find("1") + 1] for w in words]
+    assert_array_equal(floats[0], np.where(abs(x / 3) > abs(x / np.float64(3)), np.nextafter(x / 3, 0), x / 3))
+    assert_array_equal(floats[1:], [np.ldexp(x, np.arange(-3, 5)), 2**x])

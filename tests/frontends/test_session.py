@@ -1,6 +1,7 @@
 """Arguments, tuning, timing and diagnostics."""
 
 import math
+import runpy
 import subprocess
 import sys
 from collections import namedtuple
@@ -237,3 +238,31 @@ def test_tuning_keys_need_not_be_parameters(device):
     kernel = triton.autotune([triton.Config({"BLOCK": 8}, num_warps=n) for n in (2, 4)], key=["absent"])(accumulate)
     kernel[blocks](np.ones(8, np.float32), out := np.zeros(8, np.float32), 8)
     assert_array_equal(out, 2)
+
+
+@triton.jit
+def checked_sum(a, b):
+    tl.device_assert(a >= 0)
+    return a + b
+
+
+@triton.jit
+def total(x: tl.const, out):
+    tl.store(out, tl.reduce(tl.load(x + tl.arange(0, 4)), 0, checked_sum))
+
+
+def test_a_combining_function_may_have_no_effects(device):
+    total[(1,)](np.arange(4), out := np.zeros(1, np.int64))
+    assert out[0] == 6
+    with pytest.raises(UnsupportedError, match="in a combining function") as caught:
+        total[(1,)](np.arange(4), out, debug=True)
+    assert caught.value.location.line == line_with(total, "tl.reduce")
+
+
+def test_awkward_text_survives_ttir(device, tmp_path, capsys):
+    (path := tmp_path / 'größe "#loc1", {.py').write_text(
+        "import triton, triton.language as tl\n@triton.jit\ndef kernel():\n    tl.device_print('a\\\\ \"//\" -> {')\n"
+    )
+    runpy.run_path(str(path))["kernel"][(1,)]()
+    assert device.launches[0].kernel.location.file == str(path)
+    assert 'a\\ "//" -> {' in capsys.readouterr().out

@@ -90,3 +90,27 @@ def test_a_table_of_addresses(device):
     a, b = torch.zeros(4), torch.zeros(2, 4)
     add_through_table[(3,)](torch.tensor([b[1].data_ptr(), a.data_ptr(), b.data_ptr()]))
     assert (a.tolist(), b.tolist()) == ([2] * 4, [[3] * 4, [1] * 4])
+
+
+def test_tensors_claim_the_gpu_once_the_script_has_used_it(device):
+    driver = triton.runtime.driver.active
+    assert torch.ones(1).device.type == "cpu"
+    x = torch.ones(8, device=driver.get_active_torch_device())
+    assert (x + 1).device == torch.device("cuda:0") == torch.empty(1, device=x.device).device
+    assert driver.get_current_target().backend == "cuda"
+
+
+def test_wrappers_have_their_own_start_and_strides(device):
+    class Reversed:
+        def __init__(self, tensor):
+            self.tensor, self.dtype, self.shape = tensor, tensor.dtype, tensor.shape
+
+        def data_ptr(self):
+            return self.tensor[-1:].data_ptr()
+
+        def stride(self):
+            return (-1,)
+
+    x, out = torch.arange(8.0), torch.zeros(8, dtype=torch.int32)
+    copy[(1,)](Reversed(x), triton.reinterpret(out, tl.float32), -1, 1)
+    assert torch.equal(out.view(torch.float32), x.flip(0))

@@ -224,6 +224,8 @@ def _redirecting_mode(torch: Any, claim_the_gpu: Callable[[], None]) -> Any:
                 return _in_float32(torch, function, args, kwargs)
             if function is torch.Tensor.pin_memory:
                 return args[0]
+            if kwargs.get("pin_memory"):
+                kwargs = kwargs | {"pin_memory": False}
             if wanted := _is_cuda(kwargs.get("device")) or type(kwargs.get("device")) is int:
                 kwargs = kwargs | {"device": "cpu"}
             if function is not torch.Tensor.to:

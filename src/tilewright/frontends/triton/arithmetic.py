@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import ml_dtypes
@@ -11,7 +12,7 @@ from xdsl.ir import SSAValue
 from tilewright.frontends.triton import libdevice
 from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value, flatten, join, unflatten
 from tilewright.frontends.triton.rules import translates
-from tilewright.frontends.triton.ttir import Op, constant_number, type_of
+from tilewright.frontends.triton.ttir import Op, Refusal, constant_number, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dialect import dtype_of, shape_of
@@ -45,6 +46,7 @@ _CONVERSIONS = {
 _INTEGER_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "ugt", "uge")
 _ORDERED_PREDICATES = {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le"}
 _TOWARD_ZERO = 0
+_APPROXIMATION = re.compile(r"\s*(tanh|ex2|lg2|rcp|rsqrt|sqrt|sin|cos)\.approx(?:\.ftz)?\.f32\s+\$0,\s*\$1\s*;\s*")
 
 
 @translates("arith.constant")
@@ -166,6 +168,15 @@ def _multiply_add(builder: Builder, op: Op, a: SSAValue, b: SSAValue, c: SSAValu
     dtype = dtype_of(a)
     a, b, c = (builder.cast(value, DType.F64 if dtype is DType.F64 else DType.F32) for value in (a, b, c))
     return builder.cast(builder.apply("add", builder.apply("mul", a, b), c), dtype)
+
+
+@translates("tt.elementwise_inline_asm")
+def _assembly(builder: Builder, op: Op, *operands: SSAValue) -> Value:
+    """Only the one-line PTX with which kernels ask for a quick version of a function."""
+    match = _APPROXIMATION.fullmatch(op.attributes["asm_string"])
+    if match is None or [type_of(value).dtype for value in (*op.operands, *op.results)] != [DType.F32] * 2:
+        raise Refusal("inline assembly", "write it with the operations of `triton.language`")
+    return libdevice.call(builder, {"ex2": "exp2", "lg2": "log2", "rcp": "frcp"}.get(match[1], match[1]), operands)
 
 
 @translates("tt.extern_elementwise")

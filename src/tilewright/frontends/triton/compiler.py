@@ -63,7 +63,9 @@ class TilewrightBackend(BaseBackend):  # type: ignore[misc]
         return bool(target.backend == TARGET.backend)
 
     def hash(self) -> str:
-        return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        """Covers the modules that shape TTIR."""
+        sources = (Path(__file__), Path(__file__).with_name("legacy.py"))
+        return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
     def parse_options(self, options: dict[str, Any]) -> Options:
         given = {field.name: options.get(field.name) for field in fields(Options)}

@@ -36,6 +36,9 @@ class _Term:
     def constant(self, number: float) -> _Term:
         return _Term(self.builder, self.builder.constant(number, dtype_of(self.value), shape_of(self.value)))
 
+    def to(self, dtype: DType) -> _Term:
+        return _Term(self.builder, self.builder.cast(self.value, dtype))
+
     def bits_as(self, kind: str) -> _Term:
         dtype = DType(f"{kind}{8 * dtype_of(self.value).numpy.itemsize}")
         return _Term(self.builder, self.builder.cast(self.value, dtype, "bitcast"))
@@ -100,7 +103,35 @@ def _hypot(x: _Term, y: _Term) -> _Term:
 
 
 def _power(x: _Term, n: _Term) -> _Term:
-    return _f("pow", x, _Term(n.builder, n.builder.cast(n.value, dtype_of(x.value))))
+    return _f("pow", x, n.to(dtype_of(x.value)))
+
+
+def _divide_toward_zero(x: _Term, y: _Term) -> _Term:
+    """A product of two fp32 values is exact in fp64, so it shows whether the quotient was rounded away from zero."""
+    quotient = x / y
+    overshot = abs(quotient.to(DType.F64) * y.to(DType.F64)) > abs(x.to(DType.F64))
+    return _f("select", overshot, (quotient.bits_as("i") - 1).bits_as("f"), quotient)
+
+
+def _count_ones(x: _Term) -> _Term:
+    """Sums neighbouring fields, doubling their width each time."""
+    bits = 8 * dtype_of(x.value).numpy.itemsize
+    for width in (1 << power for power in range(bits.bit_length() - 1)):
+        low_fields = (2**bits - 1) // (2**width + 1)
+        x = _f("and", x, low_fields) + _f("and", _f("ushr", x, width), low_fields)
+    return x
+
+
+def _count_leading_zeros(x: _Term) -> _Term:
+    for power in range((8 * dtype_of(x.value).numpy.itemsize).bit_length() - 1):
+        x = x | _f("ushr", x, 1 << power)
+    return _count_ones(_f("xor", x, -1))
+
+
+def _scale(x: _Term, n: _Term) -> _Term:
+    """In two steps, since the power alone may overflow where the product does not."""
+    half = n / 2
+    return x * _power(x.constant(2), half) * _power(x.constant(2), n - half)
 
 
 _PRIMITIVES = {
@@ -136,6 +167,11 @@ _FORMULAS: dict[str, Callable[..., _Term]] = {
     "fdim": lambda x, y: _f("maximum", x - y, 0),
     "saturate": lambda x: _f("min", _f("max", x, 0), 1),
     "copysign": _copysign,
+    "fdiv_rz": _divide_toward_zero,
+    **dict.fromkeys(("ldexp", "scalbn"), _scale),
+    **dict.fromkeys(("popc", "popcll"), _count_ones),
+    **dict.fromkeys(("clz", "clzll"), _count_leading_zeros),
+    **dict.fromkeys(("ffs", "ffsll"), lambda x: _f("select", _f("eq", x, 0), 0, _count_ones(_f("xor", x, x - 1)))),
     **dict.fromkeys(("round", "llround"), _round),
     **dict.fromkeys(("rint", "llrint", "nearbyint", "float2int", "double2int"), _rint),
     **dict.fromkeys(("signbit", "signbitd"), _signbit),

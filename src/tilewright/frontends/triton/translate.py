@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Block, BlockArgument, Region, SSAValue
+from xdsl.traits import Pure
 
 from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
 from tilewright.frontends.triton.addresses import pointer_at
@@ -19,7 +20,6 @@ from tilewright.ir.dtypes import DType
 
 _REFUSALS = {
     "tt.ptr_to_int": ("reading a pointer as an integer", "compute with offsets from the start of the tensor"),
-    "tt.elementwise_inline_asm": ("inline assembly", "write it with the operations of `triton.language`"),
     "tt.dot_scaled": ("`tl.dot_scaled`", "apply the scales to the operands, then use `tl.dot`"),
     "tt.map_elementwise": ("`tl.map_elementwise`", "apply the function to whole tiles, with `tl.where` for branches"),
 }
@@ -208,6 +208,10 @@ class _Function:
         block = Block(arg_types=[tw.value_type(tw.dtype_of(value)) for value in inputs] * 2)
         with self.builder.inside(block):
             results = self.run(op.regions[0], block.args)
+        if not all(
+            inner.has_trait(Pure) or isinstance(inner, tw.IfOp | tw.ForOp | tw.WhileOp) for inner in block.walk()
+        ):
+            raise Refusal("a memory access, assertion or print in a combining function", "move it out of the function")
         combiner, axis = self._finish(block, results, results), op.attributes["axis"]
         if op.name == "tt.reduce":
             return self.builder.insert(tw.ReduceOp(inputs, axis, combiner)).outputs

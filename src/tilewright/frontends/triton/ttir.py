@@ -92,17 +92,13 @@ def parse_functions(text: str) -> dict[str, Op]:
 
 class _Reader:
     def __init__(self, text: str) -> None:
-        self.strings: list[str] = []
-        text = _STRING.sub(self._set_aside, text)
+        numbers: dict[str, int] = {}
+        text = _STRING.sub(lambda string: f'"{numbers.setdefault(string[1], len(numbers))}"', text)
+        self.strings = list(map(_unescape, numbers))
         self.aliases = dict(_ALIAS.findall(text))
         self.places: dict[str, FileLineColLoc | None] = {}
         lines = (line.partition("//")[0].strip() for line in text.split("\n"))
         self.lines: Iterator[str] = (line for line in lines if line and line[0] != "#")
-
-    def _set_aside(self, string: re.Match[str]) -> str:
-        data = _ESCAPE.sub(lambda escape: escape[2] or bytes([int(escape[1], 16)]), string[1].encode())
-        self.strings.append(data.decode(errors="replace"))
-        return f'"{len(self.strings) - 1}"'
 
     def op(self, line: str, labels: dict[str, Body]) -> Op:
         head = _HEAD.match(line)
@@ -157,6 +153,10 @@ class _Reader:
             return None
         place = original_line(file, int(frame[2]), int(frame[3]))
         return FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: escape[2] or bytes([int(escape[1], 16)]), text.encode()).decode(errors="replace")
 
 
 def _split(text: str) -> list[str]:
