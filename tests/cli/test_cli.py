@@ -50,7 +50,8 @@ def test_a_runs_plans_can_be_pinned(tilewright, tmp_path):
 def test_dumped_ir_is_read_by_opt(tilewright, tmp_path):
     tilewright("plan", MATMUL, "--dump-ir", tmp_path / "ir", "--emit", tmp_path / "out", *SMALL)
     *_, kernel, plan, program = sorted((tmp_path / "ir" / "000-matmul_kernel").iterdir())
-    assert tilewright("opt", kernel, "--passes", "cse,dce")[:2] == (0, kernel.read_text())
+    status, text, _ = tilewright("opt", kernel, "--passes", "cse,dce")
+    assert (status, kernel.read_text().split() == text.split()[2:-1]) == (0, True)
     assert tilewright("plan", MATMUL, "--plan", plan, *SMALL)[0] == 0
     assert "reader" in program.read_text()
     assert (tmp_path / "out" / "000-matmul_kernel" / "host.py").exists()

@@ -44,7 +44,7 @@ def discarded_load(x, out, BLOCK: tl.constexpr):
     [
         (unmasked_store, "store reaches outside `out`", "tl.store"),
         (unmasked_load, "load reaches outside `x`", "tl.load"),
-        (scatter, "outside `out`", "tl.store"),
+        (scatter, "of `out`, which is outside", "tl.store"),
         (assembly, "assembly", "inline_asm"),
     ],
 )
@@ -67,7 +67,7 @@ def test_a_load_outside_a_tensor_is_safe_if_its_value_is_discarded():
 
 def test_a_kernel_that_cannot_fit_l1_is_refused():
     x = np.ones((32, 4096), np.float32)
-    with pytest.raises(tw.TilewrightError, match="no plan fits.*bytes of L1") as caught, tw.simulate(l1_budget=30_000):
+    with pytest.raises(tw.TilewrightError, match=r"no plan fits.*bytes of L1") as caught, tw.simulate(l1_budget=30_000):
         kernels.row_cumsum[(32,)](x, x, 4096, 4096)
     assert caught.value.location.file == kernels.__file__
     assert caught.value.hint

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli.launching import launch_command
+from tilewright.cli.launching import LaunchCommand, launch_command
 from tilewright.diagnostics import TilewrightError
 
 app = typer.Typer(
@@ -16,10 +16,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run", help="Compile, check and simulate, computing values.")(launch_command(values=True))
-app.command("plan", help="The same, leaving floating-point outputs unwritten, and explaining each plan.")(
-    launch_command(values=False)
+app.command("run", cls=LaunchCommand, help="Compile, check and simulate, computing values.")(
+    launch_command(values=True)
 )
+app.command(
+    "plan", cls=LaunchCommand, help="The same, leaving floating-point outputs unwritten, and explaining each plan."
+)(launch_command(values=False))
 
 
 @app.command()

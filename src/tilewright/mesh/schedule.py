@@ -183,8 +183,8 @@ class Schedule:
     def _reduce(self, task: t.Compute, home: Scope) -> Step:
         """Reductions over the same axes that do not depend on each other share their loops."""
         assert task.reduction
-        over = task.reduction.over
-        axes = tuple(sorted(self.shape.streamed.intersection(over), key=lambda axis: axis == task.reduction.axis))
+        over, inmost = task.reduction.over, task.reduction.axis
+        axes = tuple(sorted(self.shape.streamed.intersection(over), key=lambda axis: axis == inmost))
         group = [task, *(other for other in self.graph.siblings(task) if axes and other not in home.done)]
         inner, steps = self._open(home, axes), []
         for member in group:
@@ -205,12 +205,13 @@ class Schedule:
     def _loop(self, step: Step, loop: t.Loop) -> None:
         scope = step.scope
         body = Scope(loop.counter, scope, loop=step)
-        self._carries[step] = carries = {carry: Step(carry, scope, scope) for carry in loop.carries}
+        carries: dict[Task, Step] = {carry: Step(carry, scope, scope) for carry in loop.carries}
+        self._carries[step] = carries
         scope.items += carries.values()
         body.done.update(carries)
         updates = [task for task in loop.body if isinstance(task, t.Compute) and task.into]
         for task in loop.initial:
-            self._run(task, scope).into = carries[task.into]
+            self._run(task, scope).into = task.into and carries[task.into]
         self._effects(tuple(task for task in loop.body if task not in updates), body)
         for task in updates:
             sides = [side.task for side in task.reduction.operands] if task.reduction else []
@@ -219,7 +220,7 @@ class Schedule:
                 if not (streamed and used in sides):
                     self._place(used, body)
         for task in updates:
-            self._run(task, body).into = carries[task.into]
+            self._run(task, body).into = task.into and carries[task.into]
         scope.items.append(body)
 
     def _lifetimes(self, scope: Scope) -> set[Step]:

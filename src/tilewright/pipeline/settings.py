@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.diagnostics import InputError, suggest
+from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine, load_machine
 from tilewright.machine.formats import Fidelity
 from tilewright.machine.mesh import Mesh
@@ -19,6 +20,9 @@ from tilewright.mesh.target import MeshTarget
 from tilewright.pipeline.plans import StoredPlan
 from tilewright.pipeline.reference import ReferenceTarget
 from tilewright.target import Target
+
+if TYPE_CHECKING:
+    from tilewright.cgra.target import CgraTarget
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -67,7 +71,7 @@ class Settings:
         if machine is None:
             return ReferenceTarget()
         if not isinstance(machine, Mesh):
-            raise InputError(f"{machine.name} is a CGRA, which runs no kernels yet", hint="choose a mesh")
+            return self.cgra_target(machine, plan)
         options = Options(
             fidelity=_choose(Fidelity, self.fidelity) if self.fidelity else None,
             accumulate=_choose(Accumulate, self.accumulate),
@@ -79,6 +83,16 @@ class Settings:
             cache=self.cache,
         )
         return MeshTarget(machine, options)
+
+    def cgra_target(self, fabric: Fabric, plan: StoredPlan | None) -> CgraTarget:
+        from tilewright.cgra.mapper import Search
+        from tilewright.cgra.mapping import CgraPlan
+        from tilewright.cgra.target import CgraTarget
+
+        for name in ("fidelity", "accumulate", "tensors", "l1_budget"):
+            if getattr(self, name) != getattr(Settings(), name):
+                raise InputError(f"`{name}` is an option for meshes, and {fabric.name} is a CGRA", hint="leave it out")
+        return CgraTarget(fabric, Search(self.seed), plan.read(CgraPlan) if plan else None)
 
 
 OPTIONS = tuple(option.name for option in fields(Settings) if option.name != "machine")

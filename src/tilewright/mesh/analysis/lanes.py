@@ -48,7 +48,7 @@ class Lanes:
                 self._apart.append(set())
         for lane in dims:
             if lane is not None:
-                self._apart[lane] = {other for other in dims if other not in (lane, None)}  # type: ignore[misc]
+                self._apart[lane] = {other for other in dims if other not in (lane, None)}
         return tuple(dims)
 
     def _join(self, dims: Dims, *values: SSAValue) -> None:

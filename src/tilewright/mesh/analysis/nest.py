@@ -31,7 +31,7 @@ class Node:
     free: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
-        parts = [part for name in _parts(type(self)) if name != "defines" for part in _flat(getattr(self, name))]
+        parts = [part for name in _parts(self) if name != "defines" for part in _flat(getattr(self, name))]
         expressions = tuple(part for part in parts if isinstance(part, Expr))
         named = frozenset[str]().union(*(value.variables for value in expressions))
         defines = tuple(dict.fromkeys(define for define in self.defines if define.name in named))
@@ -51,9 +51,13 @@ class Node:
         return replace(self, **changes)
 
 
-@cache
-def _parts(kind: type[Node]) -> tuple[str, ...]:
-    return tuple(part.name for part in fields(kind) if part.init and part.name != "location")
+_PARTS: dict[type, tuple[str, ...]] = {}
+
+
+def _parts(node: Node) -> tuple[str, ...]:
+    if type(node) not in _PARTS:
+        _PARTS[type(node)] = tuple(part.name for part in fields(node) if part.init and part.name != "location")
+    return _PARTS[type(node)]
 
 
 def _flat(part: object) -> tuple[object, ...]:
@@ -332,7 +336,7 @@ class Nest:
             return rewritten(part) if rewritten and isinstance(part, Expr) else part
 
         for old in self.nodes:
-            parts = {name: convert(getattr(old, name)) for name in _parts(type(old))}
+            parts = {name: convert(getattr(old, name)) for name in _parts(old)}
             # Text tells 0.0 from -0.0, and finds one NaN equal to another.
             key = (type(old), *(repr(part) if isinstance(part, float) else part for part in parts.values()))
             if key not in unique:

@@ -65,7 +65,7 @@ def _are_disjoint(first: n.Access, second: n.Access, local: frozenset[str], nest
                 active &= guard.evaluate(point) < 0
         touched.append(offsets[active])
         bases.add(base)
-    return len(bases) == 1 and not np.isin(*touched).any()
+    return len(bases) == 1 and not np.isin(touched[0], touched[1]).any()
 
 
 def revisited_memories(nest: Nest, repeating: Collection[int]) -> set[str]:

@@ -32,7 +32,7 @@ def lower_store(context: Context, step: Step, task: t.Store) -> None:
     edges, whole = _edges(context, task, _guards(context, task))
     if task.frame[0] is None:
         edges.append(p.Edge(1, 0, Expr(1)))
-    region = p.Region(*map(context.assignment.tiles, task.frame), tuple(edges))
+    region = _region(context, task, tuple(edges))
     tiles = context.storage.tiles(step.operands[task.source], task.frame)
     with code.when(code.all([whole, code.hold(context.walker.is_first(task.serves))])):
         write = p.Write(task.tensor, _page(context, task), region, tiles, location=where)
@@ -61,7 +61,7 @@ def _read(context: Context, step: Step, task: t.Load, role: Role, wanted: Expr) 
     """A block that is not wanted is read as an empty region, which tells the checker that its garbage is meant."""
     code, where, cuts = context.code, task.location, context.assignment.cuts
     tiles, (edges, whole) = context.storage.tiles(step, task.frame), _edges(context, task, _guards(context, task))
-    region = p.Region(*map(context.assignment.tiles, task.frame), (*edges, *_unless(code.all([whole, wanted]))))
+    region = _region(context, task, (*edges, *_unless(code.all([whole, wanted]))))
     code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
     code.add(role, p.ReadBarrier(location=where))
     edges, whole = _edges(context, task, task.padded)
@@ -76,6 +76,10 @@ def _read(context: Context, step: Step, task: t.Load, role: Role, wanted: Expr) 
     for (rows, these), (columns, those) in itertools.product(*sizes) if edges else ():
         with code.when(code.all([wanted, these, those])):
             code.add(role, p.Pad(p.Region(rows, columns, tuple(edges)), tiles, task.other, location=where))
+
+
+def _region(context: Context, task: t.Transfer, edges: tuple[p.Edge, ...]) -> p.Region:
+    return p.Region(context.assignment.tiles(task.frame[0]), context.assignment.tiles(task.frame[1]), edges)
 
 
 def _unless(condition: Expr) -> list[p.Edge]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -75,7 +75,8 @@ def rank_layouts(
     for axis in nest.bound:
         scores[(cores[axis] - 1) * shares[axis] >= sizes[axis]] = np.inf
     # Layouts that differ only by a reflection or by the order of their factors tie. A few of each kind are enough.
-    chosen, kinds = [], Counter[float]()
+    chosen: list[tuple[bool, int, Layout]] = []
+    kinds = Counter[float]()
     for place in np.argsort(scores, axis=None, kind="stable")[: 64 * count]:
         x, y = np.unravel_index(place, scores.shape)
         kinds[kind := round(float(scores[x, y]), 3)] += 1
@@ -87,9 +88,9 @@ def _meeting(machine: Mesh) -> float:
     return 2 * (machine.noc.write_cycles + sum(machine.noc.size) * machine.noc.hop_cycles)
 
 
-def _work(graph: t.TaskGraph, rates: Rates) -> Counter[frozenset[str]]:
+def _work(graph: t.TaskGraph, rates: Rates) -> dict[frozenset[str], float]:
     """The cycles for each tile, by the variables over which they are repeated."""
-    work: dict[frozenset[str], float] = Counter()
+    work: dict[frozenset[str], float] = defaultdict(float)
     for task in graph.tasks:
         if isinstance(task, t.Compute):
             costs = rates.sweep(task, piece=True, first=True, last=True)
@@ -99,4 +100,4 @@ def _work(graph: t.TaskGraph, rates: Rates) -> Counter[frozenset[str]]:
         elif isinstance(task, t.Scalar):
             costs = rates.scalar(task)
             work[task.needs] += (costs["per_tile"] + costs["per_section"] / 16) * 32 ** sum(map(bool, task.span))
-    return work  # type: ignore[return-value]
+    return work

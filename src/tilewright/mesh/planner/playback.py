@@ -19,7 +19,7 @@ _OUTER_TRIPS, _INNER_TRIPS = (2, 4), (8, 12)
 
 @internal
 def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
-    """No overlap can beat the busiest resource, nor let the compute processor work during the first and last transfer."""
+    """No overlap can beat the busiest resource, or hide the first and last transfers behind computation."""
     rates, processors, runs, dram = problem.rates[0], tables.processors, 1.0, 0.0
     first = last = 0.0
     for role in range(3):

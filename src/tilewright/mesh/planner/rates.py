@@ -102,7 +102,7 @@ class Rates:
         return once, each
 
     def _sweep(self, task: t.Compute, piece: bool = False, first: bool = False, last: bool = False) -> dict[str, float]:
-        """A sweep that takes in a `piece` of the task's reduction, starts its total if `first`, and ends it if `last`."""
+        """It may take in a `piece` of the task's reduction, start the total if `first`, and end it if `last`."""
         reduction, fields = task.reduction, {"period": 1.0}
         works = [*map(self._work, task.before if first else ()), *map(self._work, task.ops if last else ())]
         registers, has_dot = task.registers if last else 1, bool(reduction and reduction.is_dot and piece)

@@ -65,7 +65,7 @@ VARIABLE = record("size unit extent is_parallel is_bound steering", "mean most")
 """`size` is in `unit`s of elements. A counter makes `mean` trips on average and `most` at worst, by its `steering`."""
 
 CUT = record("block trips cores x y x_weight y_weight", "count used filled")
-"""Under one candidate. `used` is the busiest core's average block, and `filled` the share of all blocks that is real."""
+"""Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real."""
 
 COST = record("role slots trips over lap", "cycles dram_cycles")
 """An item under one candidate."""
@@ -105,7 +105,7 @@ class Tables(NamedTuple):
     items: Array
     script: Array
     laps: Array
-    """By item and axis, for a load kept across that axis: the loops that fill its slots, and the waves that reuse them."""
+    """By item and axis, for a load kept across that axis: the loops that fill its slots, and those that reuse them."""
     cuts: Array
     costs: Array
     counters: Array

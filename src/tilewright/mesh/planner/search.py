@@ -19,6 +19,8 @@ from tilewright.mesh.plan import Plan
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.model import Model
 
+_Choice = tuple[int, Sequence[int]]
+"""A gene, and the values to try for it."""
 _TRAFFIC_WEIGHT = 0.02
 """Near-ties go to the plan with less traffic: this much of its DRAM time counts twice."""
 
@@ -159,7 +161,9 @@ class Search:
         blocks = [(r.BLOCKS + axis, space.blocks(row[r.LAYOUT], axis)) for axis in self._axes]
         free = [choice for choice in blocks if len(choice[1]) > 1]
         near = [(gene, _around(sizes, row[gene])) for gene, sizes in free]
-        groups = [[(gene, domain)] for gene, domain in enumerate(domains) if gene != r.LAYOUT and len(domain) > 1]
+        groups: list[Sequence[_Choice]] = [
+            [(gene, domain)] for gene, domain in enumerate(domains) if gene != r.LAYOUT and len(domain) > 1
+        ]
         groups += [*itertools.combinations(free, min(len(free), 2)), near]
         for gene in space.load_genes.values():
             groups.append([(gene + part, domains[gene + part]) for part in (r.SHARE, r.SENDER, r.PROCESSOR)])
@@ -184,7 +188,7 @@ class Search:
         """Legal plans that are not chosen to be good, for testing."""
         space, rows = self.space, []
         for layout in self._random.choice(len(space.layouts), 16 * count):
-            choices = [(r.BLOCKS + axis, space.blocks(layout, axis)) for axis in self._axes]
+            choices: list[_Choice] = [(r.BLOCKS + axis, space.blocks(layout, axis)) for axis in self._axes]
             choices += [(gene, domain) for gene, domain in enumerate(space.domains) if gene != r.LAYOUT and len(domain)]
             rows.append(_varied(self._usual(layout), choices, 1, self._random))
         table = np.concatenate([*rows, self._smallest()[None]])
@@ -197,7 +201,7 @@ def _around(sizes: Sequence[int], size: int) -> Sequence[int]:
     return sorted({size, *(min(sizes, key=lambda other: abs(math.log(other / size / step))) for step in (0.5, 2))})
 
 
-def _varied(row: Array, choices: Sequence[tuple[int, Sequence[int]]], most: int, random: np.random.Generator) -> Array:
+def _varied(row: Array, choices: Sequence[_Choice], most: int, random: np.random.Generator) -> Array:
     """Copies of a row with every combination of the values given for some genes, or with a sample of those."""
     counts = [len(values) for _, values in choices]
     is_sampled = math.prod(counts) > most

@@ -200,8 +200,8 @@ class _Allocator:
             elif self.operand:
                 self.result.ops += take(register, self.operand(node), self.frame)
             return register
-        register = self._pairwise(node)
-        self._held[node] = register = self._apply(node) if register is None else register
+        paired = self._pairwise(node)
+        self._held[node] = register = self._apply(node) if paired is None else paired
         self._busy[register] = max(self._uses[node], 1)
         return register
 

@@ -46,7 +46,7 @@ class ScalarWriter:
 
     def _element(self, node: Node, task: Task, moved: Mapping[str, Expr]) -> str:
         def place(axis: str | None) -> Expr:
-            if axis in moved:
+            if axis and axis in moved:
                 return call("max", call("min", moved[axis], self._extents[axis] - 1), 0)
             return Expr.of(axis) - Expr.of(origin(axis)) if axis else Expr()
 

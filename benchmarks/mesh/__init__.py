@@ -1,0 +1,1 @@
+"""Our plans beside the baselines, on the mesh workloads."""
