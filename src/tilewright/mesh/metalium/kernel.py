@@ -92,8 +92,7 @@ def _statements(out: Printer, scope: Scope, role: Role, statements: Iterable[Sta
                 inner = scope.inner()
                 declaration = inner.define(counter, (0, max(scope.range(count)[1], 0)))
                 name = inner.names[counter]
-                out.line("#pragma GCC unroll 0")  # A kernel's size must not depend on its trip counts.
-                with out.block(f"for ({declaration} = 0; {name} < {scope.spell(count)}; {name}++)"):
+                with out.block(f"for ({declaration} = tw::start(); {name} < {scope.spell(count)}; {name}++)"):
                     _statements(out, inner, role, body)
             case When(condition, body):
                 with out.block(f"if ({scope.condition(condition)})"):

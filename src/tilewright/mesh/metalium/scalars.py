@@ -62,9 +62,8 @@ class _ScalarPrinter:
         for counter, count in ((ROW, code.rows), (COLUMN, code.columns)):
             limit, declaration = self.scope.spell(count), self.scope.define(counter, (0, self.scope.range(count)[1]))
             name = self.scope.names[counter]
-            heads.append(f"for ({declaration} = 0; {name} < {limit}; {name}++)")
+            heads.append(f"for ({declaration} = tw::start(); {name} < {limit}; {name}++)")
         self.out.line(heads[0])
-        self.out.line("#pragma GCC unroll 0")
         with self.out.block(heads[1]):
             self._steps(code.steps)
 

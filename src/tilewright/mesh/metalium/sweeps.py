@@ -101,9 +101,8 @@ class _SweepPrinter:
             return
         name = self.scope.names[counter] = counter.strip()
         self.scope.ranges[counter] = 0, max(count - step, 0)
-        self.out.line("#pragma GCC unroll 0")
         advance = f"{name}++" if step == 1 else f"{name} += {step}"
-        with self.out.block(f"for (int32_t {name} = 0; {name} < {count}; {advance})"):
+        with self.out.block(f"for (int32_t {name} = tw::start(); {name} < {count}; {advance})"):
             yield Expr.of(counter)
 
     @contextmanager

@@ -10,6 +10,14 @@ constexpr auto min(A a, B b) { return a < b ? a : b; }
 template <typename A, typename B>
 constexpr auto max(A a, B b) { return a < b ? b : a; }
 
+// Zero, as a loop's start. The compiler copies the body of a loop that it knows to be short, whatever a pragma says,
+// and nested loops then multiply a kernel's size.
+inline int32_t start() {
+    int32_t zero = 0;
+    asm("" : "+r"(zero));
+    return zero;
+}
+
 // Long division. The compiler's own 64-bit routines take over a kilobyte each.
 [[gnu::noinline]] inline uint64_t long_divide(uint64_t a, uint64_t b) {
     if (!((a | b) >> 32)) return uint32_t(a) / uint32_t(b);
