@@ -1,7 +1,20 @@
-"""Writes random C programs, free of undefined behaviour, around a function called `loops`."""
+"""Write random C loops, free of undefined behaviour, and compare a machine's results with gcc's."""
 
+import argparse
 import random
+import sys
+import tempfile
+import traceback
+from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.gcc import on_device, with_gcc
+from tilewright.diagnostics import TilewrightError
+from tilewright.frontends.c import Source
+from tilewright.ir.launch import Device
+from tilewright.pipeline.run import Run
+from tilewright.pipeline.settings import Settings
 
 LENGTH = 64
 _WORDS = ("int", "unsigned")
@@ -12,7 +25,7 @@ _BOUND = 9
 
 
 def random_program(seed: int, *, words_only: bool = False, statements: int = 10) -> str:
-    """With `words_only`, the function has only 32-bit integers, and does not divide."""
+    """A program around a function called `loops`. With `words_only`, it has only 32-bit words and no division."""
     return _Writer(random.Random(seed), words_only, statements).program()
 
 
@@ -169,3 +182,44 @@ int main(void) {{
     printf("%u\\n", total);
 }}
 """
+
+
+def agrees(text: str, device: Device) -> bool:
+    """Whether a program from `random_program` prints what gcc's build of it does."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Source([Path(folder, "loops.c")], "loops")
+        source.files[0].write_text(text)
+        expected = with_gcc(source)
+        return expected.status == 0 and on_device(source, device) == expected
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.random_c", description=__doc__)
+    parser.add_argument("--machine", default="reference")
+    parser.add_argument("--seed", type=int, default=0, help="the first program's")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--statements", type=int, default=10, help="about how many the function has")
+    parser.add_argument("--words-only", action="store_true", help="only 32-bit integers, and no division")
+    parser.add_argument("--show", action="store_true", help="print the first program, and run nothing")
+    options = parser.parse_args()
+    outcomes: Counter[str] = Counter()
+    for seed in range(options.seed, options.seed + options.count):
+        text = random_program(seed, words_only=options.words_only, statements=options.statements)
+        if options.show:
+            print(text)
+            return
+        try:
+            outcome, reason = "agree" if agrees(text, Run(Settings(options.machine))) else "differ", "wrong results"
+        except TilewrightError as error:
+            outcome, reason = "are refused", error.message
+        except Exception:
+            outcome, reason = "crash the compiler", traceback.format_exc(limit=-2)
+        outcomes[outcome] += 1
+        if outcome != "agree":
+            print(f"seed {seed}: {reason}", flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
+    sys.exit(outcomes["agree"] < options.count)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,5 @@ translate     for each new situation, the kernel IR: `structure`, then `counting
 """
 
 from tilewright.frontends.c.native import Source, run_program
-from tilewright.frontends.c.toolchain import SUFFIXES
 
-__all__ = ["SUFFIXES", "Source", "run_program"]
+__all__ = ["Source", "run_program"]

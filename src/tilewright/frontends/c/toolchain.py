@@ -13,7 +13,7 @@ from typing import Any
 from tilewright.diagnostics import InputError, KernelError, Location
 from tilewright.frontends.c.syntax import Module, unquote
 
-SUFFIXES = (".c", ".cpp", ".cc", ".cxx")
+_SUFFIXES = (".c", ".cpp", ".cc", ".cxx")
 _TO_IR = (
     *("-S", "-emit-llvm", "-O1", "-UNDEBUG", "-Xclang", "-disable-llvm-passes", "-Xclang", "-disable-lifetime-markers"),
     *("-gline-tables-only", "-fdebug-compilation-dir=.", "-fno-discard-value-names"),
@@ -45,9 +45,10 @@ def compile_sources(sources: Sequence[Path], flags: Sequence[str], folder: Path)
     llvm, units = _extra("llvmlite.binding"), []
     context = llvm.create_context()
     for source in sources:
-        if source.suffix not in SUFFIXES or not source.is_file():
+        if source.suffix not in _SUFFIXES or not source.is_file():
             problem = "this is not a C or C++ source file" if source.is_file() else "there is no such file"
-            raise InputError(problem, Location(str(source)), hint=f"name files that end in {', '.join(SUFFIXES)}")
+            hint = f"name files that end in {', '.join(_SUFFIXES)}, and put the program's own arguments after `--`"
+            raise InputError(problem, Location(str(source)), hint=hint)
         path = f"./{source}" if str(source).startswith(("-", "@")) else source
         done = _clang([*_TO_IR, *flags, path, "-o", folder / "unit.ll"], cpp=source.suffix != ".c")
         if done.returncode:
