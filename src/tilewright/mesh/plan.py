@@ -67,6 +67,8 @@ class Plan(Record):
     """Slots in each store's queue."""
     fan_in: Annotated[int, Field(strict=True, ge=2, le=64)] | None = None
     """How many partial results are merged at a time, where cores share a reduction."""
+    subblock: tuple[Count, Count] | None = None
+    """Rows and columns of tiles that every sub-block must divide. The planner never sets it."""
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)

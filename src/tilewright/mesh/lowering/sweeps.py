@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -47,7 +48,8 @@ class Sweeper:
         rows, columns = map(self.context.assignment.tiles, self.frame)
         used = 1 + max(max(getattr(op, name, 0) for name in ("register", "scratch")) for op in steps)
         is_scan = any(isinstance(op, ops.Cumsum) for op in steps)
-        height, width = subblock(rows, columns, 1 if is_scan else self.context.register_tiles // used)
+        within = map(math.gcd, (rows, columns), self.context.plan.subblock or (rows, columns))
+        height, width = subblock(*within, 1 if is_scan else self.context.register_tiles // used)
         sweep = p.Sweep(rows, columns, height, width, steps, location=self.location)
         self.context.code.add(Role.COMPUTE, place_setups(sweep))
 

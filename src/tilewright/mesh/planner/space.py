@@ -137,6 +137,7 @@ class Space:
             loads=loads,
             stores={name: genes[self.store_genes[store.source]] for name, store in self.stores.items()},
             fan_in=genes[r.FAN_IN],
+            subblock=self.pins.subblock,
         )
 
     def _check_pins(self) -> None:

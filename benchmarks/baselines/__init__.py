@@ -1,0 +1,1 @@
+"""Other planners, restated as producers of our plans."""

@@ -1,0 +1,94 @@
+"""TTNN's matmul choices, restated from tt-metal's matmul_program_config.cpp.
+
+The plans are for a kernel that loads `a_ptr` and `b_ptr`, stores `c_ptr`, and has the axes m, n, k and, if it is
+batched, b. We leave out one rule, which the vendor calls a mistake: it sent results of up to 16 tile rows to the 1D
+program. Our lowering also stores on the better of the two networks, which TTNN does on less than half of the cores.
+"""
+
+import itertools
+import math
+
+from tilewright.ir.index import ceil_div
+from tilewright.machine.formats import TILE, Format
+from tilewright.machine.mesh import Mesh
+from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Plan, Sender, Share
+
+Formats = tuple[Format, Format, Format]
+"""Of A, B and the result."""
+Blocks = tuple[int, int, int]
+"""Tiles along m, n and k: TTNN's `out_block_h`, `out_block_w` and `in0_block_w`."""
+
+_NARROW_RATIO = 8
+
+
+def default_matmul(machine: Mesh, batch: int, m: int, k: int, n: int, formats: Formats, wide_accumulator: bool) -> Plan:
+    """What `ttnn.matmul` does with no program config, when every tensor is interleaved in DRAM."""
+    rows, columns, depth = (ceil_div(size, TILE) for size in (m, n, k))
+    if max(rows, columns) // min(rows, columns) > _NARROW_RATIO or 1 in (rows, columns):
+        return matmul_1d(machine, batch, m, k, n, formats, wide_accumulator)
+    width, height = machine.grid
+    share = ceil_div(rows, height), ceil_div(columns, width)
+    depths = _divisors(depth // width) if depth % width == 0 else [1]
+    return tuned_matmul(batch, m, n, share, _fitting(machine, share, depths, formats, wide_accumulator))
+
+
+def matmul_1d(machine: Mesh, batch: int, m: int, k: int, n: int, formats: Formats, wide_accumulator: bool) -> Plan:
+    """The result's longer side is split over all the cores, and one core multicasts the operand that they share."""
+    sizes = {"m": ceil_div(m, TILE), "n": ceil_div(n, TILE)}
+    axis = "n" if sizes["n"] > sizes["m"] else "m"
+    share = sizes | {axis: ceil_div(sizes[axis], machine.cores)}
+    depths = [2 - ceil_div(k, TILE) % 2]
+    blocks = _fitting(machine, (share["m"], share["n"]), depths, formats, wide_accumulator)
+    cores, width = ceil_div(sizes[axis], share[axis]), machine.grid[0]
+    shared, own = _delivery(Share.XY, "writer"), _delivery(Share.NONE, "reader")
+    a, b = (shared, own) if axis == "n" else (own, shared)
+    return _plan((batch, m, n), blocks, ((axis, min(cores, width)),), ((axis, ceil_div(cores, width)),), a, b)
+
+
+def tuned_matmul(batch: int, m: int, n: int, share: tuple[int, int], blocks: Blocks, sharded: bool = False) -> Plan:
+    """The 2D program. Each core has `share` (`per_core_M`, `per_core_N`) tiles of the result.
+
+    The left column sends A along the rows, and the top row sends B down the columns. A `sharded` result is packed
+    in place, so its sub-block must be one row high or as wide as the block.
+    """
+    x, y = (("n", ceil_div(n, TILE * share[1])),), (("m", ceil_div(m, TILE * share[0])),)
+    plan = _plan((batch, m, n), blocks, x, y, _delivery(Share.X, "writer"), _delivery(Share.Y, "reader"))
+    if not sharded:
+        return plan
+    width = max(width for width in _divisors(blocks[1]) if width <= 8)
+    return plan.model_copy(update={"subblock": (math.gcd(blocks[0], 8 // width) if width == blocks[1] else 1, width)})
+
+
+def _plan(sizes: tuple[int, int, int], blocks: Blocks, x: Factors, y: Factors, a: Delivery, b: Delivery) -> Plan:
+    """Every core goes through every batch. Our own sub-block has as many tiles as TTNN's, and is never thinner."""
+    axes = tuple(axis for axis, size in zip("bmn", sizes, strict=True) if size > 1)  # A launch has no others.
+    return Plan(
+        blocks={axis: tiles * TILE for axis, tiles in zip("mnk", blocks, strict=True) if axis in (*axes, "k")},
+        x=tuple(factor for factor in x if factor[0] in axes),
+        y=tuple(factor for factor in y if factor[0] in axes),
+        waves=axes,
+        loads={"a_ptr": a, "b_ptr": b},
+        stores={"c_ptr": 1},
+        fan_in=2,
+    )
+
+
+def _delivery(share: Share, processor: str) -> Delivery:
+    return Delivery(share=share, sender=Sender.FIRST, processor=processor, depth=2, keep=NO_AXIS)
+
+
+def _fitting(machine: Mesh, share: tuple[int, int], depths: list[int], formats: Formats, wide: bool) -> Blocks:
+    """The deepest K block with which a part of the share fits L1, and then the largest and squarest such part."""
+    a, b, c = (kind.tile_bytes for kind in formats)
+    partial = max(c, (Format.FP32 if wide else Format.BF16).tile_bytes)
+    parts = sorted(itertools.product(*map(_divisors, share)), key=lambda part: (-math.prod(part), sum(part), part))
+    return next(
+        (rows, columns, depth)
+        for depth, (rows, columns) in itertools.product(depths, parts)
+        if 2 * depth * (rows * a + columns * b) + rows * columns * (c + partial) < machine.l1.usable_bytes
+    )
+
+
+def _divisors(number: int) -> list[int]:
+    """From the largest down."""
+    return [divisor for divisor in range(number, 0, -1) if number % divisor == 0]
