@@ -1,0 +1,1 @@
+"""The CGRA target: loops to dataflow graphs, to a mapping, to bits, which a simulator or generated Verilog runs."""

@@ -1,0 +1,155 @@
+"""The part of a memory that some accesses reach while a stretch of code runs, as boxes that DMA can move."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from itertools import product
+
+from tilewright.cgra.loops.dependences import Meeting, Site
+from tilewright.cgra.loops.linear import Linear, linear
+from tilewright.cgra.loops.nest import Memory
+from tilewright.cgra.loops.values import TRUE, Value, cast, make, word
+from tilewright.ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Window:
+    sites: Sequence[Site]
+    offsets: Sequence[Linear]
+    """Of each site, within the window."""
+    start: Value
+    rows: Value
+    width: Value
+    pitch: int
+    room: int
+    """The widest that a row can be."""
+    size: int
+    everything: bool = False
+    """Whether it is the whole memory only because nothing narrower could be proved."""
+    overwritten: bool = False
+
+
+def windows(memory: Memory, found: Sequence[Site], varying: Set[Value], most: int | None) -> list[Window]:
+    """Accesses that move together share a window. Windows may overlap if no value passes from one to another.
+
+    A memory that is only read gets a copy for every `most` accesses of one loop.
+    """
+    groups: dict[frozenset[tuple[Value, int]], list[Site]] = {}
+    for site in found:
+        groups.setdefault(frozenset(_fixed(site, varying).terms.items()), []).append(site)
+    stores = [site for site in found if site.access.stores]
+    if stores:
+        tied = [
+            key for key, group in groups.items() if any(_feeds(a, b, found, varying) for a, b in product(stores, group))
+        ]
+        merged = {site for key in tied for site in groups.pop(key)}
+        return [_window(memory, group, varying) for group in ([s for s in found if s in merged], *groups.values())]
+    apart = [_window(memory, group, varying) for group in groups.values()]
+    together = _window(memory, found, varying)
+    chosen = [together] if together.size <= sum(window.size for window in apart) else apart
+    return [_window(memory, copy, varying) for window in chosen for copy in _copies(window.sites, most)]
+
+
+def _feeds(store: Site, other: Site, found: Sequence[Site], varying: Set[Value]) -> bool:
+    above = found.index(store) < found.index(other)
+    return other.access.stores or Meeting(store, other, varying).happens_in_order(first_is_above=above)
+
+
+def _copies(found: Sequence[Site], most: int | None) -> list[list[Site]]:
+    copies: dict[int, list[Site]] = {}
+    for place, site in enumerate(found):
+        rivals = sum(other.loops == site.loops for other in found[:place])
+        copies.setdefault(rivals // most if most else 0, []).append(site)
+    return list(copies.values())
+
+
+def _fixed(site: Site, varying: Set[Value]) -> Linear:
+    return linear(site.access.offset).only(lambda atom: atom.variables.isdisjoint(varying))
+
+
+def _window(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> Window:
+    fixed = _fixed(found[0], varying)
+    for site in found:
+        theirs = _fixed(site, varying).terms
+        fixed = Linear(0, {atom: factor for atom, factor in fixed.terms.items() if theirs.get(atom) == factor})
+    moving = [linear(site.access.offset) - fixed for site in found]
+    one, zero = word(1, DType.I64), word(0, DType.I32)
+    low, high = min(form.span[0] for form in moving), max(form.span[1] for form in moving)
+    if not fixed.terms:
+        low, high = max(low, 0), max(min(high, memory.size - 1), low, 0)
+    if high - low + 1 >= memory.size:
+        counters = {loop.counter for site in found for loop in site.loops if loop.trips}
+        unknown = any(not set(form.terms) <= counters for form in moving)
+        offsets, size = [form + fixed for form in moving], word(memory.size, DType.I64)
+        filled = not fixed.terms and _overwrites(found, moving, memory.size, varying)
+        best = Window(found, offsets, zero, one, size, 0, memory.size, memory.size, unknown, filled)
+    else:
+        width = _extent(found, moving, low, high, varying)
+        offsets, size = [form - Linear(low) for form in moving], word(high - low + 1, DType.I64)
+        filled = _overwrites(found, moving, high - low + 1, varying)
+        best = Window(
+            found, offsets, (fixed + Linear(low)).value, one, width, 0, size.span[0], size.span[0], False, filled
+        )
+    for pitch in sorted({abs(factor) for form in moving for factor in form.terms.values()} - {1}):
+        box = _box(found, fixed, moving, pitch, varying)
+        best = box if box and 2 * box.size <= best.size else best
+    return best
+
+
+def _box(
+    found: Sequence[Site], fixed: Linear, moving: Sequence[Linear], pitch: int, varying: Set[Value]
+) -> Window | None:
+    """Rows of a matrix. The terms that are multiples of `pitch` choose the row, and the others the column."""
+    rows = [
+        Linear(
+            round((form.constant - moving[0].constant) / pitch),
+            {a: n // pitch for a, n in form.terms.items() if n % pitch == 0},
+        )
+        for form in moving
+    ]
+    columns = [form - row * pitch for form, row in zip(moving, rows, strict=True)]
+    (top, bottom), (left, right) = ((min(f.span[0] for f in fs), max(f.span[1] for f in fs)) for fs in (rows, columns))
+    room = right - left + 1
+    if room >= pitch:
+        return None
+    offsets = [(row - Linear(top)) * room + column - Linear(left) for row, column in zip(rows, columns, strict=True)]
+    height, width = _extent(found, rows, top, bottom, varying), _extent(found, columns, left, right, varying)
+    size, start = room * (bottom - top + 1), (fixed + Linear(top * pitch + left)).value
+    return Window(
+        found, offsets, start, height, width, pitch, room, size, False, _overwrites(found, offsets, size, varying)
+    )
+
+
+def _extent(found: Sequence[Site], forms: Sequence[Linear], low: int, high: int, varying: Set[Value]) -> Value:
+    """The length from `low` that is really reached, where a trip count is known by the time of the transfer."""
+    extent = word(0, DType.I64)
+    for site, form in zip(found, forms, strict=True):
+        end = word(form.span[1] - low + 1, DType.I64)
+        for loop in site.loops:
+            if (
+                (factor := form.terms.get(loop.counter, 0)) > 0
+                and loop.trips
+                and _is_known(loop.counter, loop.trips, varying)
+            ):
+                unused = make("sub", word(loop.counter.span[1] + 1, DType.I64), cast(loop.trips, DType.I64))
+                end = make("sub", end, make("mul", unused, factor))
+        extent = make("max", extent, end)
+    return make("min", extent, high - low + 1)
+
+
+def _is_known(counter: Value, trips: Value, varying: Set[Value]) -> bool:
+    return counter in varying and trips.variables.isdisjoint(varying)
+
+
+def _overwrites(found: Sequence[Site], forms: Sequence[Linear], size: int, varying: Set[Value]) -> bool:
+    """Whether a lone store is sure to write all `size` elements."""
+    site, reached = found[0], 1
+    loops = [loop for loop in site.loops if loop.counter in varying]
+    trips = {loop.counter: loop.trips and loop.trips.number for loop in loops}
+    if len(found) > 1 or not site.access.stores or not all(trips.values()):
+        return False
+    for atom, factor in sorted(forms[0].terms.items(), key=lambda term: abs(term[1])):
+        reached *= (trips.get(atom) or 0) * (abs(factor) == reached)
+    low, high = forms[0].span
+    return reached == size == high - low + 1 and {site.access.guard, *(loop.guard for loop in loops)} == {TRUE}

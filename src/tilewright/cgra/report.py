@@ -1,0 +1,90 @@
+"""The account of a run: each loop's II against its bounds, and where the cycles went."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any
+
+from tilewright.cgra.sim.runs import Run
+from tilewright.target import Result
+
+
+def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
+    fabric, program, counters = run.tables.fabric, run.tables.program, run.soc.configurations
+    sources = sorted({each.name[0] for each in program.configurations})
+    loops = [
+        _loop(run, [n for n, each in enumerate(program.configurations) if each.name[0] == source]) for source in sources
+    ]
+    stalls, far = int(counters["stalls"].sum()), int(counters["far"].sum())
+    busy = {
+        "array": int(counters["cycles"].sum()) - stalls,
+        "dram" if far * fabric.dma.latency_cycles > stalls / 2 else "banks": stalls,
+        "dma": run.count("dma_cycles"),
+        "host": run.cycles - run.count("host_waits"),
+    }
+    work = sum(
+        int(row["iterations"]) * sum(node.access is None and node.operation != "lut" for node in each.cdfg.graph.nodes)
+        for row, each in zip(counters, program.configurations, strict=True)
+    )
+    data = min(
+        run.count("dma_cycles"),
+        sum(m.size * m.dtype.numpy.itemsize for m in program.bases) / fabric.dma.bytes_per_cycle,
+    )
+    summary = [("loop", describe_loop(loop)) for loop in loops]
+    summary.append(
+        (
+            "array",
+            f"{busy['array']:,} cycles, and {stalls:,} stalled; {int(counters['loads'].sum()):,} configurations loaded",
+        )
+    )
+    summary += [("dram", f"{far:,} accesses went straight to DRAM, since their data do not fit the scratchpad")] * (
+        far > 0
+    )
+    summary.append(
+        (
+            "host",
+            f"{run.count('host_operations'):,} instructions in {busy['host']:,} cycles, around the array's loops",
+        )
+    )
+    details = {"loops": loops, "busy_cycles": busy, "host_instructions": run.count("host_operations")}
+    bound, seconds = ceil(max(work / fabric.pes, data)), run.cycles / fabric.clock_ghz * 1e-9
+    bottleneck = max(busy, key=busy.__getitem__)
+    return Result(
+        kernel, run.cycles, seconds, bound, bottleneck, run.count("dram_bytes"), plan, details=details, summary=summary
+    )
+
+
+def _loop(run: Run, numbers: list[int]) -> dict[str, Any]:
+    """A loop that was split takes the sum of its parts' IIs."""
+    netlist, counters = run.tables.netlist, run.soc.configurations[numbers]
+    parts = [run.tables.program.configurations[number] for number in numbers]
+    location = parts[0].cdfg.graph.location
+    return {
+        "line": location.line if location else 0,
+        **{
+            name: sum(getattr(part.mapping if name == "ii" else part, name) for part in parts)
+            for name in ("ii", "res_mii", "rec_mii")
+        },
+        "pes": max(part.mapping.pes(netlist) for part in parts),
+        "alus": sum(
+            node.access is None and node.operation not in ("lut", "halt")
+            for part in parts
+            for node in part.cdfg.graph.nodes
+        ),
+        "configurations": len(parts),
+        "reconfigured_each_iteration": any(part.alternates for part in parts),
+        "levels": min(part.levels for part in parts),
+        "iterations": int(counters["iterations"].max()),
+        "array_cycles": int(counters["cycles"].sum()),
+    }
+
+
+def describe_loop(loop: Mapping[str, Any]) -> str:
+    text = f"II {loop['ii']} (resources {loop['res_mii']}, recurrences {loop['rec_mii']}) on {loop['pes']} PEs"
+    if loop.get("configurations", 1) > 1:
+        text += f", in {loop['configurations']} configurations"
+        text += " that are loaded again in every iteration" * loop["reconfigured_each_iteration"]
+    if loop.get("iterations"):
+        text += f"; {loop['iterations']:,} iterations at {loop['array_cycles'] / loop['iterations']:.2f} cycles each"
+    return f"line {loop['line']}: {text}" if loop.get("line") else text

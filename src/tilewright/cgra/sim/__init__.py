@@ -1,0 +1,1 @@
+"""The cycle-accurate simulator of the array, the scratchpad, the DMA engine and the host."""

@@ -1,0 +1,70 @@
+"""One run of a program: the launch's data in, and its results, its counters or its fault out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilewright.cgra.loops.lift import Nest
+from tilewright.cgra.loops.nest import MOST_TRIPS, Buffer, Memory
+from tilewright.cgra.loops.values import constant
+from tilewright.cgra.sim.system import run
+from tilewright.cgra.sim.tables import Fault, Soc, Tables
+from tilewright.diagnostics import KernelError
+from tilewright.ir.dtypes import Array
+from tilewright.ir.launch import Launch
+
+
+@dataclass(frozen=True)
+class Run:
+    tables: Tables
+    soc: Soc
+    cycles: int = 0
+
+    def count(self, name: str) -> int:
+        return int(self.soc.state[0][name])
+
+    def contents(self, memory: Memory) -> Array:
+        return self.soc.bytes[self.count("dram") + self.tables.program.bases[memory] :].view(memory.dtype.numpy)[
+            : memory.size
+        ]
+
+
+def simulate(tables: Tables, nest: Nest, launch: Launch, events: int = 0) -> Run:
+    """The launch's arguments do not change. Tensors without contents are taken as zeros."""
+    soc, host = tables.start(events)
+    for memory, own in zip(launch.memories if launch.has_contents else (), nest.memories, strict=False):
+        Run(tables, soc).contents(own)[:] = launch.contents(memory)
+    for name, register in tables.program.scalars.items():
+        host.registers[register] = constant(launch.scalars[name], nest.scalars[name].dtype).number
+    done = Run(tables, soc, run(soc, host))
+    if failed := int(done.contents(nest.failures)[0]):
+        text, location = nest.assertions[failed - 1]
+        message = f"an assertion failed: {text}" if text else "an assertion failed"
+        raise KernelError(message, location, hint="check the arguments against what the kernel asserts")
+    if done.count("fault"):
+        raise _diagnosis(done)
+    return done
+
+
+def _diagnosis(done: Run) -> KernelError:
+    fault, where, program = Fault(done.count("fault")), done.count("where"), done.tables.program
+    assert fault is not Fault.HAZARD, "the host's program does not wait for a command that it depends on"
+    if fault is Fault.ARRAY_STORE:
+        configuration, node = done.tables.nodes[where]
+        space, location = configuration.cdfg.accesses[node].space, configuration.cdfg.accesses[node].location
+    elif fault is Fault.HOST_STORE:
+        space, location = program.spaces[program.instructions[where].item], program.instructions[where].location
+    else:
+        on_host = fault is Fault.HOST_LOOP
+        location = (
+            program.instructions[where].location
+            if on_host
+            else program.configurations[done.count("loaded")].cdfg.graph.location
+        )
+        message = f"this loop has not ended after {MOST_TRIPS // (32 if on_host else 1):,} trips, the simulator's limit"
+        return KernelError(message, location, hint="check its condition")
+    memory = space.memory if isinstance(space, Buffer) else space
+    notes = [f"`{memory.name}` has {memory.size:,} elements"]
+    return KernelError(
+        f"a store is outside `{memory.name}`", location, notes=notes, hint="check the index and the loop's bounds"
+    )

@@ -1,0 +1,79 @@
+"""The CGRA as the pipeline sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tilewright.cgra.compiler import Compiled, compile_launch
+from tilewright.cgra.mapper import Search
+from tilewright.cgra.mapping import CgraPlan
+from tilewright.cgra.netlist import Netlist, netlist_of
+from tilewright.cgra.report import result_of
+from tilewright.cgra.sim.runs import Run, simulate
+from tilewright.cgra.sim.tables import Tables
+from tilewright.ir.launch import Launch
+from tilewright.machine.fabric import Fabric
+from tilewright.target import Effects, Result
+
+
+@dataclass(frozen=True)
+class CgraTarget:
+    fabric: Fabric
+    search: Search = Search()  # noqa: RUF009
+    plan: CgraPlan | None = None
+
+    @property
+    def name(self) -> str:
+        return self.fabric.name
+
+    @property
+    def cores(self) -> int:
+        """The array runs one program at a time."""
+        return 1
+
+    @property
+    def local_bytes(self) -> int:
+        return self.fabric.scratchpad.banks * self.fabric.scratchpad.bank_bytes
+
+    def compile(self, launch: Launch) -> CgraExecutable:
+        netlist = netlist_of(self.fabric)
+        return CgraExecutable(netlist, compile_launch(launch, netlist, self.search, self.plan))
+
+    def estimated_seconds(self, launch: Launch) -> float:
+        return self.compile(launch).run(launch, Effects.NONE).seconds
+
+
+@dataclass(frozen=True)
+class CgraExecutable:
+    netlist: Netlist
+    compiled: Compiled
+
+    @cached_property
+    def plan(self) -> dict[str, Any]:
+        mappings = [each.mapping.to_json(self.netlist) for each in self.compiled.program.configurations]
+        return {"format": 1, "mappings": mappings}
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return Tables(self.compiled.program, self.netlist)
+
+    def simulate(self, launch: Launch, events: int = 0) -> Run:
+        return simulate(self._tables, self.compiled.nest, launch, events)
+
+    def run(self, launch: Launch, effects: Effects) -> Result:
+        done = self.simulate(launch)
+        for memory, own in zip(launch.memories, self.compiled.nest.memories, strict=True):
+            wanted = effects is Effects.ALL or (effects is Effects.INTEGERS and not memory.dtype.is_float)
+            if wanted and memory.written and launch.has_contents:
+                launch.contents(memory)[:] = done.contents(own)
+        return result_of(launch.kernel.name, done, self.plan)
+
+    def emit(self, launch: Launch, directory: Path) -> None:
+        raise NotImplementedError
+
+    def stages(self) -> Sequence[tuple[str, str]]:
+        return self.compiled.texts()
