@@ -1,22 +1,17 @@
 """The `run` and `plan` commands."""
 
 import json
-import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from tilewright.diagnostics import InputError, Location
+from tilewright.cli.jobs import Job
+from tilewright.diagnostics import InputError
 
-if TYPE_CHECKING:
-    from tilewright.pipeline.run import Run
-
-_C_SUFFIXES = (".c", ".cpp", ".cc", ".cxx")
-_DEFAULT_MACHINES = {".py": "wormhole"} | dict.fromkeys(_C_SUFFIXES, "fusion-fp")
 _MOST_DESCRIBED = 20
 
 
@@ -35,7 +30,7 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 def launch_command(values: bool) -> Callable[..., None]:
     def command(
         context: typer.Context,
-        file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, or C or C++ source files.")],
+        file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, C or C++ sources, or MLIR.")],
         arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the program.")] = None,
         machine: Annotated[str | None, _option("NAME|FILE", "See `tilewright machine`.")] = None,
         json_file: Annotated[Path | None, _option("FILE", "Write each launch's figures and plan.", "--json")] = None,
@@ -50,14 +45,19 @@ def launch_command(values: bool) -> Callable[..., None]:
         fidelity: Annotated[str | None, _option("lofi|hifi2|hifi3|hifi4", "By default the most accurate.")] = None,
         accumulate: Annotated[str, _option("fp32|bf16", "The accumulator's type (fp32).")] = "fp32",
         tensor: Annotated[list[str] | None, _option("NAME=FORMAT,LAYOUT", "How one tensor is stored.")] = None,
-        function: Annotated[str | None, _option("NAME", "For C: the function that runs on the machine.")] = None,
+        function: Annotated[str | None, _option("NAME", "For C and MLIR: the function to run on the machine.")] = None,
         include: Annotated[list[str] | None, _option("DIR", "For C: look for headers here.", "-I")] = None,
-        define: Annotated[list[str] | None, _option("NAME[=VALUE]", "For C: define a macro.", "-D")] = None,
+        define: Annotated[
+            list[str] | None, _option("NAME[=VALUE]", "A macro of C, or a tile size of MLIR.", "-D")
+        ] = None,
+        inputs: Annotated[Path | None, _option("IN.npz", "For MLIR: the arguments, by name.")] = None,
+        outputs: Annotated[Path | None, _option("OUT.npz", "For MLIR: write the results here.")] = None,
     ) -> None:
-        _check_file(file)
-        is_c = file.suffix in _C_SUFFIXES
-        if not is_c and (function or include or define):
-            raise InputError("`--function`, `-I` and `-D` are for C and C++", hint="put a script's options after `--`")
+        words, count = arguments or [], len(arguments or []) - context.meta["after_dashes"]
+        job = Job(
+            file, words[: max(count, 0)], words[max(count, 0) :], function, include or (), define or (), inputs, outputs
+        )
+        kind = job.kind()
         from tilewright.files import write_text
         from tilewright.pipeline.run import Run
         from tilewright.pipeline.settings import Settings
@@ -65,7 +65,7 @@ def launch_command(values: bool) -> Callable[..., None]:
         from tilewright.target import Effects
 
         settings = Settings(
-            machine=machine or _DEFAULT_MACHINES[file.suffix.lower()],
+            machine=machine or kind.machine,
             cores=cores,
             fidelity=fidelity,
             accumulate=accumulate,
@@ -86,12 +86,7 @@ def launch_command(values: bool) -> Callable[..., None]:
         # The program may change its working folder.
         json_file, emit, dump_ir = (path and path.absolute() for path in (json_file, emit, dump_ir))
         run = Run(settings, Effects.ALL if values else Effects.INTEGERS, emit=emit, dump=dump_ir, listener=describe)
-        words = [str(file), *(arguments or ())]
-        if is_c:
-            count = max(len(words) - context.meta["after_dashes"], 1)
-            status = _run_c(words[:count], function, include or (), define or (), words[count:], run)
-        else:
-            status = _execute(file, words[1:], run)
+        status = kind.execute(job, run)
         if len(run.launches) != 1:
             print(summary.total(run.launches), file=sys.stderr)
         if json_file:
@@ -103,43 +98,8 @@ def launch_command(values: bool) -> Callable[..., None]:
     return command
 
 
-def _check_file(file: Path) -> None:
-    if not file.is_file():
-        raise InputError("there is no such file", Location(str(file)), hint="check the path")
-    if file.suffix.lower() not in _DEFAULT_MACHINES:
-        hint = f"give a file that ends in {', '.join(_DEFAULT_MACHINES)}"
-        raise InputError("cannot tell from its name what this file holds", Location(str(file)), hint=hint)
-
-
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, storage = text.partition("=")
     if not (name.strip() and equals):
         raise InputError(f"`--tensor {text}` does not name a tensor", hint="write it as in `--tensor b_ptr=bfp8,dram`")
     return name.strip(), storage
-
-
-def _run_c(
-    files: list[str],
-    function: str | None,
-    includes: Sequence[str],
-    defines: Sequence[str],
-    words: list[str],
-    run: "Run",
-) -> int:
-    """Returns the program's exit status, as a shell reports it."""
-    from tilewright.frontends.c import Source, run_program
-
-    if function is None:
-        hint = "name it with `--function NAME`"
-        raise InputError("cannot tell which function is to run on the machine", Location(files[0]), hint=hint)
-    status = run_program(Source(list(map(Path, files)), function, includes, defines), run, words)
-    if status < 0:
-        print(f"{files[0]}: the program was killed by signal {-status}: {signal.strsignal(-status)}", file=sys.stderr)
-    return 128 - status if status < 0 else status
-
-
-def _execute(file: Path, arguments: list[str], run: "Run") -> int:
-    """Returns the program's exit status."""
-    from tilewright.pipeline.scripts import run_script
-
-    return run_script(file, arguments, run)

@@ -13,6 +13,7 @@ from typing import Any
 from tilewright.diagnostics import InputError, suggest
 from tilewright.documents import FORMAT
 from tilewright.files import write_text
+from tilewright.frontends.mlir.export import export
 from tilewright.ir.launch import Launch
 from tilewright.pipeline.plans import Pins
 from tilewright.pipeline.settings import Settings
@@ -48,6 +49,7 @@ class Program:
     def dump(self, directory: str | Path) -> None:
         """Write what each stage of the compiler made of it."""
         stages = [(f"{name}.mlir", text) for name, text in self.launch.kernel.stages()]
+        stages.append(("upstream.mlir", export(self.launch)))
         for number, (name, text) in enumerate((*stages, *self.executable.stages())):
             write_text(Path(directory, f"{number:02}-{name}"), text)
 

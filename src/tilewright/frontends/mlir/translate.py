@@ -1,0 +1,280 @@
+"""Translates a function's operations in order: control flow and arithmetic here, and the rest in `data`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+from xdsl.ir import Block, Region, SSAValue
+
+from tilewright.diagnostics import Location
+from tilewright.frontends.mlir import arithmetic, tiles
+from tilewright.frontends.mlir.data import Data, Value
+from tilewright.frontends.mlir.parsing import Body, Name, Op, Refusal
+from tilewright.frontends.mlir.structured import Generic
+from tilewright.frontends.mlir.tiles import Tile
+from tilewright.ir import dialect as tw
+from tilewright.ir.builder import constant_of
+from tilewright.ir.dialect import shape_of
+from tilewright.ir.dtypes import DType
+
+
+def attribute(location: Location) -> FileLineColLoc:
+    return FileLineColLoc(StringAttr(location.file), IntAttr(location.line), IntAttr(location.column))
+
+
+def gathers(parallel: Op, dim: int) -> list[Op]:
+    """The `loom.gather`s along one of a parallel loop's dimensions whose results only the first program uses.
+
+    That dimension then runs in order, backwards, so that the first program finds every other's tile.
+    """
+    body = parallel.regions[0]
+
+    def is_first(test: Op | None) -> bool:
+        if (
+            test is None
+            or test.name != "arith.cmpi"
+            or test.attributes["predicate"]
+            or test.operands[0] is not body.args[dim]
+        ):
+            return False
+        return (
+            (zero := test.operands[1].definer) is not None
+            and zero.name == "arith.constant"
+            and zero.attributes["value"] == 0
+        )
+
+    guarded = {
+        each
+        for op in body.ops
+        if op.name == "scf.if" and is_first(op.operands[0].definer)
+        for each in op.regions[0].walk()
+    }
+    found = (op for op in body.ops if op.name == "loom.gather" and op.operands[2:] == [body.args[dim]])
+    return [op for op in found if len(op.results) == 1 and guarded.issuperset(op.results[0].users)]
+
+
+@dataclass
+class Translator(Data):
+    symbols: Mapping[str, int] = field(default_factory=dict)
+    """The value of each symbolic tile size."""
+
+    def run(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            self.build.location = attribute(op.location)
+            try:
+                results = self._translate(op, [self.values[name] for name in op.operands])
+            except Refusal as refusal:
+                raise refusal.at(op.location) from None
+            self.values |= {name: value for name, value in zip(op.results, results, strict=False) if value is not None}
+
+    def _translate(self, op: Op, operands: list[Value]) -> Sequence[Value | None]:
+        build, dialect = self.build, op.name.partition(".")[0]
+        match op.name:
+            case "arith.constant":
+                return [self._constant(op)]
+            case _ if dialect in ("arith", "math"):
+                return [self._compute(op, operands)]
+            case "linalg.generic":
+                return self._generic(op, operands)
+            case "linalg.index":
+                return []
+            case "scf.if":
+                return self._if(op) if self.mask is None else self._predicate(op, self.mask)
+            case "cf.assert":
+                if not constant_of(holds := self.scalar(op.operands[0])):
+                    if self.mask:
+                        holds = build.apply("select", self.mask, tiles.broadcast(build, holds, shape_of(self.mask)), 1)
+                    build.insert(tw.AssertOp(operands=[holds], properties={"text": StringAttr(op.attributes["msg"])}))
+                return []
+            case "loom.sym":
+                return [build.constant(self.symbols[op.attributes["symbol_ref"]], DType.I32)]
+            case "loom.broadcast" if operands and isinstance(operands[0], Tile) and "dim" in op.attributes:
+                return [self._widen(operands[0], op.attributes["dim"], len(op.results[0].shape or ()))]
+            case "loom.gather" if op.results and op.results[0] in self.cells:
+                return [self._gather(op, self.read(operands[0]), self.scalar(op.operands[2]))]
+            case "scf.for" | "scf.parallel" | "scf.while" if self.mask is not None:
+                raise Refusal("a loop inside a `linalg.generic`", "make it one of the operation's own loops")
+            case "scf.for":
+                return self._for(
+                    [self.scalar(name) for name in op.operands[:3]],
+                    operands[3:],
+                    lambda *args: self._enter(op.regions[0], args),
+                )
+            case "scf.parallel":
+                self.sequence(op, [])
+                return []
+            case "scf.while":
+                return self._while(op, operands)
+            case _ if dialect in ("memref", "tensor", "bufferization"):
+                return [self.translate_data(op, operands)]
+        raise Refusal(f"`{op.name}`", "docs/mlir.md lists the operations that are")
+
+    def _constant(self, op: Op) -> Value:
+        number, result = op.attributes["value"], op.results[0]
+        if isinstance(number, str):
+            if all(user.name == "tensor.reshape" and user.operands[0] is not result for user in result.users):
+                return self.build.constant(0, DType.I32)  # The reshape's own type says the same.
+            raise Refusal("a constant tensor of differing values", "pass it as an argument")
+        low, high = (None, None) if result.dtype.is_float else result.dtype.limits
+        if low is not None and high is not None:
+            if result.type == "index" and not low <= number <= high:
+                raise Refusal("an index beyond 32 bits", "use `i64`")
+            number = (number - low) % (high - low + 1) + low
+        value = self.build.constant(number, result.dtype, result.shape or ())
+        return tiles.whole(self.build, value) if result.kind else value
+
+    def _compute(self, op: Op, operands: list[Value]) -> Value:
+        inputs = [self.read(operand) for operand in operands]
+        shapes = [shape_of(tile.value) for tile in inputs if shape_of(tile.value)]
+        shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
+        value = arithmetic.compute(self.build, op, [tiles.broadcast(self.build, tile.value, shape) for tile in inputs])
+        return Tile(value, inputs[-1].sizes) if op.results[0].kind else value
+
+    def _widen(self, tile: Tile, dim: int, rank: int) -> Tile:
+        """The broadcast's own operands need not say how far it goes, so it is left to whatever uses the tile."""
+        shape = shape_of(tile.value)
+        if len(shape) == rank:
+            return tile
+        sizes = (*tile.sizes[:dim], self.build.constant(1, DType.I32), *tile.sizes[dim:])
+        dims = [each + (each >= dim) for each in range(len(shape))]
+        return Tile(self.build.rearrange(tile.value, dims, (*shape[:dim], 1, *shape[dim:])), sizes)
+
+    def _generic(self, op: Op, operands: list[Value]) -> Sequence[Value | None]:
+        def run_body(ops: Sequence[Op], known: dict[Name, SSAValue], mask: SSAValue) -> Callable[[Name], SSAValue]:
+            self.values |= known
+            self.mask = mask
+            self.run(ops)
+            self.mask, self.build.location = None, attribute(op.location)
+            return self.scalar
+
+        outputs = op.groups[1]
+        wanted = [bool(result.users) for result in op.results] or [True] * len(outputs)
+        results = Generic(self.build, op, [self.read(operand) for operand in operands], run_body).results(wanted)
+        for name, result in zip(outputs, results, strict=True):
+            if result and name.kind == "memref":
+                self.write(self.values[name], result)
+        return results
+
+    def _enter(self, body: Body, arguments: Sequence[Value]) -> list[Value]:
+        self.values.update(zip(body.args, arguments, strict=True))
+        self.run(body.ops[:-1])
+        return [self.values[name] for name in body.yields]
+
+    def _predicate(self, op: Op, mask: SSAValue) -> list[Value]:
+        build, shape, sides = self.build, shape_of(mask), []
+        condition = tiles.broadcast(build, self.scalar(op.operands[0]), shape)
+        for body, holds in zip(op.regions, (condition, build.apply("xor", condition, 1)), strict=False):
+            self.mask = build.apply("and", mask, holds)
+            sides.append([tiles.broadcast(build, self.read(value).value, shape) for value in self._enter(body, [])])
+        self.mask = mask
+        return [tiles.where(build, condition, *pair) for pair in zip(*sides, strict=True)]
+
+    def _pack(self, values: Sequence[Value], cells: Sequence[Name], like: Sequence[SSAValue] = ()) -> list[SSAValue]:
+        """What a region hands on: its own values, and then the contents of the local memrefs."""
+        if not all(isinstance(value, SSAValue | Tile) for value in values):
+            raise Refusal("a memref that a loop or a branch hands on", "hand on its offset, or a tensor")
+        packed = [self.read(value).value for value in values] + [self.cells[cell].value for cell in cells]
+        for place, model in enumerate(like):
+            packed[place] = tiles.broadcast(self.build, packed[place], shape_of(model))
+        return packed
+
+    def _unpack(self, packed: Sequence[SSAValue], like: Sequence[Value], cells: Sequence[Name]) -> list[Value]:
+        for cell, value in zip(cells, packed[len(like) :], strict=True):
+            self.cells[cell] = replace(self.cells[cell], value=value)
+        return [
+            replace(old, value=new) if isinstance(old, Tile) else new for old, new in zip(like, packed, strict=False)
+        ]
+
+    def _for(
+        self, bounds: Sequence[SSAValue], initial: Sequence[Value], body: Callable[..., Sequence[Value]]
+    ) -> list[Value]:
+        cells = list(self.cells)
+        first = self._pack(initial, cells)
+        block = Block(arg_types=[value.type for value in (bounds[0], *first)])
+        with self.build.inside(block):
+            following = self._pack(body(block.args[0], *self._unpack(block.args[1:], initial, cells)), cells, first)
+            self.build.insert(tw.YieldOp(following))
+        outputs: list[SSAValue] = list(
+            self.build.insert(tw.ForOp(bounds[0], bounds[1], bounds[2], first, Region(block))).outputs
+        )
+        for place, carried in enumerate(block.args[1:]):
+            if following[place] is carried:
+                carried.replace_all_uses_with(first[place])
+                outputs[place] = first[place]
+        self.cells = {cell: self.cells[cell] for cell in cells}
+        return self._unpack(outputs, initial, cells)
+
+    def sequence(self, op: Op, counters: Sequence[SSAValue]) -> Sequence[Value]:
+        """An `scf.parallel`, with its leading counters given, as a nest of loops over the others."""
+        if op.results:
+            raise Refusal("a parallel loop with a reduction", "use `scf.for`, or `memref.atomic_rmw`").at(op.location)
+        if len(counters) == len(op.regions[0].args):
+            return self._enter(op.regions[0], counters)
+        bounds = [self.scalar(names[len(counters)]) for names in op.groups[:3]]
+        for gather in gathers(op, len(counters)):
+            blank = self.read(self._on_demand(gather.operands[1], op))
+            self.cells[gather.results[0]] = blank
+            if [constant_of(bound) for bound in bounds] != [0, shape_of(blank.value)[0], 1]:
+                raise Refusal("this `loom.gather`", "give its result a tile for each program").at(gather.location)
+        if gathers(op, len(counters)):
+            last = self.build.apply("sub", bounds[1], 1)
+            return self._for(
+                bounds, [], lambda trip: self.sequence(op, [*counters, self.build.apply("sub", last, trip)])
+            )
+        return self._for(bounds, [], lambda counter: self.sequence(op, [*counters, counter]))
+
+    def _on_demand(self, name: Name, loop: Op) -> Value:
+        """A value from inside a loop, computed ahead of it."""
+        if name.definer is None and name not in self.values:
+            raise Refusal("a `loom.gather` whose size varies", "give it fixed sizes").at(loop.location)
+        if name.definer and name.definer in loop.regions[0].ops:
+            for operand in name.definer.operands:
+                self._on_demand(operand, loop)
+            self.run([name.definer])
+        return self.values[name]
+
+    def _gather(self, op: Op, tile: Tile, place: SSAValue) -> Tile:
+        build, gathered = self.build, self.cells[op.results[0]]
+        shape = shape_of(gathered.value)
+        chosen = build.apply("eq", build.iota(shape), build.splat(place, shape))
+        value = build.rearrange(tiles.broadcast(build, tile.value, shape[1:]), range(1, len(shape)), shape)
+        self.cells[op.results[0]] = replace(gathered, value=build.apply("select", chosen, value, gathered.value))
+        return self.cells[op.results[0]]
+
+    def _while(self, op: Op, initial: list[Value]) -> list[Value]:
+        before, after = op.regions
+        if before.yields[1:] != before.args:
+            raise Refusal("an `scf.while` that changes its values in the test", "compute them in the `do` region")
+        cells = list(self.cells)
+        first = self._pack(initial, cells)
+        test, body = (Block(arg_types=[value.type for value in first]) for _ in range(2))
+        with self.build.inside(test):
+            self.build.insert(
+                tw.YieldOp(self._pack(self._enter(before, self._unpack(test.args, initial, cells))[:1], []))
+            )
+        with self.build.inside(body):
+            following = self._enter(after, self._unpack(body.args, initial, cells))
+            self.build.insert(tw.YieldOp(self._pack(following, cells, first)))
+        self.cells = {cell: self.cells[cell] for cell in cells}
+        return self._unpack(self.build.insert(tw.WhileOp(first, Region(test), Region(body))).outputs, initial, cells)
+
+    def _if(self, op: Op) -> list[Value]:
+        condition, before, blocks = self.scalar(op.operands[0]), dict(self.cells), [Block(), Block()]
+        if (known := constant_of(condition)) is not None:
+            return self._enter(op.regions[not known], []) if known or len(op.regions) > 1 else []
+        packed: list[SSAValue] = []
+        for side, block in enumerate(blocks):
+            with self.build.inside(block):
+                values = self._enter(op.regions[side], []) if side < len(op.regions) else []
+                packed = self._pack(values, list(before), packed)
+                self.build.insert(tw.YieldOp(packed))
+            self.cells = dict(before)
+        branch = self.build.insert(tw.IfOp(condition, [value.type for value in packed], *map(Region, blocks)))
+        for place, value in enumerate(values):
+            if isinstance(value, Tile):
+                if tuple(map(constant_of, value.sizes)) != shape_of(value.value):
+                    raise Refusal("a branch that yields a tile whose size varies", "store the tile inside the branch")
+                values[place] = tiles.whole(self.build, value.value)
+        return self._unpack(branch.outputs, values, list(before))
