@@ -26,11 +26,12 @@ from tilewright.mesh.program import MeshProgram, Role
 _Piece = tuple[object, int]
 """A routine and its bytes, or `None` and the bytes of code that is repeated at every use."""
 
-_ENTRY_BYTES = {Role.READER: 400, Role.COMPUTE: 800, Role.WRITER: 400}
+_ENTRY_BYTES = {Role.READER: 500, Role.COMPUTE: 900, Role.WRITER: 500}
 _TABLE_BYTES = 1536
 """The runtime's tables of circular buffers and semaphores at their largest, and the padding between all the parts."""
-_OUR_VECTOR_BYTES = 260
-_VENDOR_VECTOR_BYTES = 1000
+_LOOP_BYTES = 24
+_OUR_VECTOR_BYTES = 220
+_VENDOR_VECTOR_BYTES = 800
 _LARGE_VECTOR_BYTES = {("pow", DType.F32): 3400, ("mul", DType.I32): 1400, ("div", DType.I32): 4000}
 
 # Scalar code, for fp32. Doubles take twice as much.
@@ -81,7 +82,7 @@ def code_bytes(program: MeshProgram, role: Role) -> int:
     pieces = [piece for statement in p.walk(program.code[role]) for piece in _statement(statement, role, scope)]
     own = _ENTRY_BYTES[role] + 48 * len(arguments.scalars) + sum(size for routine, size in pieces if routine is None)
     # A sharded tensor's accessor has a table of the cores that hold it.
-    own += sum(400 if tensor.shard else 32 for tensor in arguments.tensors)
+    own += sum(400 if tensor.shard else 64 for tensor in arguments.tensors)
     return own + sum({routine: size for routine, size in pieces if routine is not None}.values())
 
 
@@ -89,14 +90,17 @@ def _index(value: Expr, scope: Scope) -> Iterator[_Piece]:
     sums = list(value.sums())
     terms = [term for total in sums for term in total.terms]
     divisions = sum(not isinstance(atom, str) and atom.function in ("div", "rem") for atom, _ in terms)
-    size = 4 * len(sums) + sum(4 if abs(factor) == 1 else 12 for _, factor in terms) + 24 * divisions
-    yield None, size * (3 if terms and scope.is_wide(value) else 1)
-    if divisions:
-        yield "division", 400
+    size = 4 * sum(total.constant != 0 for total in sums) + 8 * divisions
+    size += sum(4 if abs(factor) == 1 else 10 for _, factor in terms)
+    is_wide = bool(terms) and scope.is_wide(value)
+    yield None, size * (3 if is_wide else 1)
+    if divisions and is_wide:
+        yield "long division", 200
 
 
 def _statement(statement: p.Statement, role: Role, scope: Scope) -> Iterator[_Piece]:
-    threads = 3 if role is Role.COMPUTE else 1
+    # All three of the compute processor's threads follow the control, but only one needs a tile's place.
+    threads = 3 if role is Role.COMPUTE and not isinstance(statement, p.Sweep) else 1
     match statement:
         case p.Sweep():
             yield from _sweep(statement)
@@ -111,17 +115,19 @@ def _statement(statement: p.Statement, role: Role, scope: Scope) -> Iterator[_Pi
             yield None, 80 * threads
         case p.Loop(counter, count):
             scope.ranges[counter] = 0, max(scope.range(count)[1], 0)
-            yield None, 32 * threads
+            yield None, (12 + _LOOP_BYTES) * threads
         case p.When():
-            yield None, 12 * threads
+            yield None, 8 * threads
         case p.Transfer() | p.Pad():
             yield from _block_routines(statement, scope)
         case p.Multicast() | p.MulticastSemaphore() | p.Send() | p.Signal():
-            yield from ((None, 40), (type(statement), 300))
+            yield from ((None, 32), (type(statement), 240))
         case p.Fence():
-            yield from ((None, 24), (p.Fence, 400))
+            yield from ((None, 16), (p.Fence, 320))
+        case p.Reserve() | p.Push() | p.Wait() | p.Pop():
+            yield None, 80 if role is Role.COMPUTE else 52
         case _:
-            yield None, 100 if role is Role.COMPUTE else 56
+            yield None, 32
     for value in statement.expressions:
         yield from ((routine, size * threads) for routine, size in _index(value, scope))
 
@@ -133,65 +139,70 @@ def _block_routines(statement: p.Transfer | p.Pad, scope: Scope) -> Iterator[_Pi
     by_rows = bool(edges) and not isinstance(statement, p.Read)
     integer = integer_type((0, 0), *(scope.range(edge.bound) for edge in edges))
     yield None, 64 + 24 * len(edges)
-    size = (500 if tensor and tensor.shard else 350) + (600 + 200 * len(edges) if by_rows else 110 * len(edges))
+    size = (0 if tensor is None else 480 if tensor.shard else 350) + (
+        350 + 260 * len(edges) if by_rows else 70 * len(edges)
+    )
     yield (type(statement), tensor, format, len(edges), integer), size
     if by_rows:
         yield from _format_routines(format)
 
 
 def _format_routines(format: Format) -> Iterator[_Piece]:
-    yield "lines", 250
+    yield "lines", 180
     if format.is_block:
         yield from ((format, 1300), _CODEC)
 
 
 def _sweep(sweep: p.Sweep) -> Iterator[_Piece]:
     yield "startup", 3000
-    yield None, 120
+    yield None, 32 + 3 * _LOOP_BYTES * ((sweep.rows > sweep.height) + (sweep.columns > sweep.width))
     for op in (*sweep.prologue, *sweep.ops):
-        yield from _setup(op.op, sweep) if isinstance(op, ops.Setup) else _tile_op(op, sweep.height * sweep.width)
+        yield from _setup(op.op, sweep) if isinstance(op, ops.Setup) else _tile_op(op, sweep)
 
 
 def _setup(op: ops.TileOp, sweep: p.Sweep) -> Iterator[_Piece]:
     match op:
         case ops.Matmul(_, lhs, rhs, _, transpose):
             yield None, 24
-            yield (lhs.buffer, rhs.buffer, transpose, sweep.width, sweep.height, lhs.row_pitch), 1500
+            yield (lhs.buffer, rhs.buffer, transpose, sweep.width, sweep.height, lhs.row_pitch), 900
         case ops.Combine():
             yield None, 1400
         case ops.Cumsum():
             yield None, 300
         case _:
-            yield None, 24
+            yield None, 16
 
 
-def _tile_op(op: ops.TileOp, tiles: int) -> Iterator[_Piece]:
+def _tile_op(op: ops.TileOp, sweep: p.Sweep) -> Iterator[_Piece]:
+    tiles, call = sweep.height * sweep.width, 16 + _LOOP_BYTES * ((sweep.height > 1) + (sweep.width > 1))
     match op:
         case ops.Unpack(transpose=transpose):
-            yield from ((None, 80), ((ops.Unpack, transpose), 2200))
+            yield from ((None, 2 * call), ((ops.Unpack, transpose), 2200))
         case ops.Pack():
-            yield from ((None, 60), (ops.Pack, 1600))
+            yield from ((None, call), (ops.Pack, 1600))
         case ops.Matmul() | ops.Combine():
-            yield from ((None, 900), (type(op), 400))
+            yield from ((None, 750), (type(op), 800))
         case ops.Fill(register):
             yield from ((None, 16), ((ops.Fill, register, tiles), _OUR_VECTOR_BYTES))
         case ops.Move(register, source):
             yield from ((None, 8), ((ops.Move, register, source, tiles), _OUR_VECTOR_BYTES))
         case ops.Vector(_, primitive, _, dtype) if primitive in VENDOR[dtype]:
-            yield None, 48
+            yield None, call
             yield (primitive, dtype), _LARGE_VECTOR_BYTES.get((primitive, dtype), _VENDOR_VECTOR_BYTES)
         case ops.Vector(register, primitive, sources, dtype):
             yield from ((None, 16), ((primitive, dtype, register, sources, tiles), _OUR_VECTOR_BYTES))
         case ops.Fold(register, primitive, source, scratch=scratch, dtype=dtype):
-            yield from _tile_op(ops.Unpack(scratch, source), tiles)
-            yield from _tile_op(ops.Vector(register, primitive, (register, scratch), dtype), tiles)
+            yield from _tile_op(ops.Unpack(scratch, source), sweep)
+            yield from _tile_op(ops.Vector(register, primitive, (register, scratch), dtype), sweep)
             yield None, 60
+        case ops.Mask(_, down, across):
+            yield from ((None, 64), ((ops.Mask, down, across), 450))
         case ops.Spread(_, direction):
-            yield from ((None, 32), (direction, 250))
+            yield from ((None, call), (direction, 200))
         case ops.Collapse(_, primitive, direction, dtype):
-            yield from ((None, 32), ((primitive, direction, dtype), 600))
+            yield from ((None, call), ((primitive, direction, dtype), 340 if dtype.is_float else 560))
         case ops.Cumsum():
-            yield None, 800
+            yield None, 1800
 
 
 def _step(step: s.Step, types: dict[str, DType]) -> Iterator[_Piece]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
+from tilewright.machine.formats import TILE
 from tilewright.mesh.metalium.printer import Printer, to_float32
 from tilewright.mesh.metalium.scope import Scope
 from tilewright.mesh.metalium.vector import VENDOR, our_routine
@@ -20,6 +21,7 @@ from tilewright.mesh.tile_ops import (
     Cumsum,
     Fill,
     Fold,
+    Mask,
     Matmul,
     Move,
     Pack,
@@ -179,7 +181,7 @@ class _SweepPrinter:
                 reads = op.sources
             case Move():
                 reads = (op.source,)
-            case Spread() | Fold() | Collapse() | Cumsum():
+            case Spread() | Mask() | Fold() | Collapse() | Cumsum():
                 reads = (op.register,)
             case _:
                 reads = ()
@@ -203,6 +205,11 @@ class _SweepPrinter:
             case Spread(_, direction):
                 out.include("tw_vector.h")
                 return f"MATH(tw::spread_{direction}({tile}))"
+            case Mask(_, down, across, bound, value):
+                out.include("tw_vector.h")
+                row, column = (corner + within for corner, within in zip(self.corner, place, strict=True))
+                room = self.scope.spell(bound - (row * down + column * across) * TILE)
+                return f"MATH((tw::mask<{down}, {across}>({tile}, {room}, {to_float32(value).view(np.uint32):#010x})))"
             case Collapse(_, primitive, direction, dtype):
                 out.include("tw_vector.h")
                 return f"MATH(tw::collapse_{direction}<{our_routine(primitive, dtype)}>({tile}))"
@@ -264,6 +271,6 @@ def _registers(op: TileOp) -> tuple[int, ...]:
             return op.register, op.source
         case Fold():
             return op.register, op.scratch
-        case Unpack() | Fill() | Spread() | Combine() | Matmul() | Collapse() | Cumsum() | Pack():
+        case Unpack() | Fill() | Spread() | Mask() | Combine() | Matmul() | Collapse() | Cumsum() | Pack():
             return (op.register,)
     return ()

@@ -234,6 +234,24 @@ sfpi_inline void collapse_strip_down() {
 template <auto Routine>
 sfpi_inline void collapse_strip_across() { store(0, settle(across_lanes<Routine>(four<Routine>(0, 1, 8)))); }
 
+// Set to `value` the elements of a tile with `Down * row + Across * column >= room`. Each step is -1, 0 or 1.
+template <int Down, int Across>
+TW_SHARED void mask(uint32_t tile, int64_t room, uint32_t value) {
+    if (room > 31 * ((Down > 0) + (Across > 0))) return;
+    const int32_t limit = room < -62 ? -62 : int32_t(room);
+    _llk_math_eltwise_sfpu_start_(tile);
+    const Lanes lane = bits(sfpi::vInt(sfpi::vConstTileId)), row = lane >> 4, column = lane & 14, other = settle(value);
+    Lanes place = Down > 0 ? row : Down < 0 ? i32::neg(row) : Lanes(0);
+    if constexpr (Across != 0) place = Across > 0 ? place + column : place - column;
+#pragma GCC unroll 0
+    for (int vector = 0; vector < VECTORS; vector++) {
+        const int32_t first = Down * ((vector & 16) + 2 * (vector & 6)) + Across * (2 * (vector & 8) + (vector & 1));
+        store(0, if_top(place + Lanes(uint32_t(first - limit)), load(0), other));
+        sfpi::dst_reg++;
+    }
+    _llk_math_eltwise_sfpu_done_();
+}
+
 TW_SHARED void spread_down(uint32_t tile) { each_strip_down<spread_strip_down>(tile); }
 TW_SHARED void spread_across(uint32_t tile) { each_strip_across<spread_strip_across>(tile); }
 
