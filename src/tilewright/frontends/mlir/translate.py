@@ -19,6 +19,8 @@ from tilewright.ir.builder import constant_of
 from tilewright.ir.dialect import shape_of
 from tilewright.ir.dtypes import DType
 
+_WRITES = ("memref.store", "memref.copy", "memref.atomic_rmw", "bufferization.materialize_in_destination")
+
 
 def attribute(location: Location) -> FileLineColLoc:
     return FileLineColLoc(StringAttr(location.file), IntAttr(location.line), IntAttr(location.column))
@@ -244,21 +246,23 @@ class Translator(Data):
         return self.cells[op.results[0]]
 
     def _while(self, op: Op, initial: list[Value]) -> list[Value]:
+        """The test has no effects, so the body and the code after the loop each compute what it would hand them."""
         before, after = op.regions
-        if before.yields[1:] != before.args:
-            raise Refusal("an `scf.while` that changes its values in the test", "compute them in the `do` region")
+        if any(each.name in _WRITES or (each.name == "linalg.generic" and not each.results) for each in before.walk()):
+            raise Refusal("an `scf.while` whose test writes to memory", "write in the `do` region")
         cells = list(self.cells)
         first = self._pack(initial, cells)
+
+        def tested(carried: Sequence[SSAValue]) -> list[Value]:
+            return self._enter(before, self._unpack(carried, initial, cells))
+
         test, body = (Block(arg_types=[value.type for value in first]) for _ in range(2))
         with self.build.inside(test):
-            self.build.insert(
-                tw.YieldOp(self._pack(self._enter(before, self._unpack(test.args, initial, cells))[:1], []))
-            )
+            self.build.insert(tw.YieldOp(self._pack(tested(test.args)[:1], [])))
         with self.build.inside(body):
-            following = self._enter(after, self._unpack(body.args, initial, cells))
-            self.build.insert(tw.YieldOp(self._pack(following, cells, first)))
+            self.build.insert(tw.YieldOp(self._pack(self._enter(after, tested(body.args)[1:]), cells, first)))
         self.cells = {cell: self.cells[cell] for cell in cells}
-        return self._unpack(self.build.insert(tw.WhileOp(first, Region(test), Region(body))).outputs, initial, cells)
+        return tested(self.build.insert(tw.WhileOp(first, Region(test), Region(body))).outputs)[1:]
 
     def _if(self, op: Op) -> list[Value]:
         condition, before, blocks = self.scalar(op.operands[0]), dict(self.cells), [Block(), Block()]
