@@ -50,7 +50,7 @@ def compulsory_work(graph: TaskGraph, machine: Mesh) -> Work:
 
     operations: list[tuple[float, float]] = []
     for node in nest.nodes:
-        if isinstance(node, n.Apply) and node.primitive != "cast" and (recipe := units.recipe(node)):
+        if isinstance(node, n.Apply) and node.primitive not in ("cast", "mask") and (recipe := units.recipe(node)):
             operations.append((tiles(node), tables[recipe[0][1].is_float][recipe[0][0]]))
         elif isinstance(node, n.Reduce):
             operations.append((tiles(node), tables[register_type(node.dtype).is_float][node.primitive]))

@@ -50,5 +50,7 @@ class Options:
     top_k: int = 4
     """How many of the cost model's favourites are simulated."""
     seed: int = 0
+    flat_softmax: bool = True
+    """Whether an online softmax may be retiled and split. Baselines and ablations turn it off."""
     cache: bool = True
     """Whether chosen plans are kept on disk."""

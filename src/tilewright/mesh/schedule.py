@@ -132,6 +132,7 @@ class Scope:
 class Schedule:
     def __init__(self, graph: TaskGraph, shape: Shape) -> None:
         self.graph, self.shape = graph, shape
+        self._fixed = set(graph.analysis.nest.axes).difference(shape.waves, shape.streamed)
         self.root = Scope()
         self.slots: list[Slot] = []
         self._carries: dict[Step, dict[Task, Step]] = {}
@@ -185,7 +186,7 @@ class Schedule:
         assert task.reduction
         over, inmost = task.reduction.over, task.reduction.axis
         axes = tuple(sorted(self.shape.streamed.intersection(over), key=lambda axis: axis == inmost))
-        group = [task, *(other for other in self.graph.siblings(task) if axes and other not in home.done)]
+        group = [task, *(other for other in self.graph.siblings(task, self._fixed) if axes and other not in home.done)]
         inner, steps = self._open(home, axes), []
         for member in group:
             assert member.reduction

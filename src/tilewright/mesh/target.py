@@ -49,7 +49,7 @@ class MeshTarget:
         return min(self.machine.l1.usable_bytes, self.options.l1_budget or self.machine.l1.usable_bytes)
 
     def tasks(self, launch: Launch) -> TaskGraph:
-        return build_tasks(launch, analyse(launch), self.machine, self.options)
+        return build_tasks(launch, analyse(launch, self.options.flat_softmax), self.machine, self.options)
 
     def compile(self, launch: Launch) -> MeshExecutable:
         graph, key = self.tasks(launch), repr((launch.signature, self.machine.digest, self.options))

@@ -93,6 +93,20 @@ class Spread(TileOp):
 
 
 @dataclass(frozen=True)
+class Mask(TileOp):
+    """Set to the float `value` each element of the sweep with `row_step * row + column_step * column >= bound`.
+
+    Each step is -1, 0 or 1, since the vector unit has no quick integer product.
+    """
+
+    register: int
+    row_step: int
+    column_step: int
+    bound: Expr
+    value: float
+
+
+@dataclass(frozen=True)
 class Vector(TileOp):
     """A primitive of `ir.primitives`, on the vector unit. `dtype` is F32 or I32: what the operands hold.
 

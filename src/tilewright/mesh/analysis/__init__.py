@@ -13,6 +13,7 @@ from tilewright.mesh.analysis.lift import Lifter, Reading
 from tilewright.mesh.analysis.naming import name_axes
 from tilewright.mesh.analysis.nest import Nest
 from tilewright.mesh.analysis.simplify import expand_degenerate, settle_carried, simplify, sum_loops
+from tilewright.mesh.analysis.softmax import flatten_softmax
 from tilewright.mesh.analysis.space import recover_space
 from tilewright.mesh.analysis.tails import fill_tiles, shrink_axes
 from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
@@ -26,10 +27,10 @@ class Analysis:
     whole: frozenset[str]
 
 
-def analyse(launch: Launch) -> Analysis:
-    choice = _vectorize(launch, Reading())
+def analyse(launch: Launch, flat_softmax: bool = True) -> Analysis:
+    choice = _vectorize(launch, reading := Reading(flat_softmax=flat_softmax))
     if choice.nest.all(n.Define):
-        other = _vectorize(launch, Reading(scalar_addresses=False))
+        other = _vectorize(launch, replace(reading, scalar_addresses=False))
         choice = other if other.cost < choice.cost else choice
     nest = choice.nest
     for axis in choice.vector:
@@ -42,7 +43,8 @@ def analyse(launch: Launch) -> Analysis:
 def _vectorize(launch: Launch, reading: Reading) -> Choice:
     """Read the kernel hopefully, and then more carefully for as long as a hope turns out to be unfounded."""
     lifter = Lifter(launch, reading)
-    nest = lifted = sum_loops(simplify(settle_carried(lifter.lift())))
+    nest = sum_loops(simplify(settle_carried(lifter.lift())))
+    nest = lifted = flatten_softmax(nest) if reading.flat_softmax else nest
     trips = lifter.unordered & set(nest.extents)
     if reading.sum_atomics:
         nest = ordering.sum_atomics(nest)

@@ -37,6 +37,8 @@ class Reading:
     """Let a scalar that was loaded take part in affine addresses, although it ties a block to one program."""
     sum_atomics: bool = True
     """Take an atomic to be a reduction with one result for each address. That is proved afterwards."""
+    flat_softmax: bool = True
+    """Turn an online softmax into plain reductions."""
     tangled: frozenset[str] = frozenset()
     """Memories whose accesses may overlap in any way."""
 

@@ -91,6 +91,14 @@ class Apply(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Masked(Apply):
+    """The one operand where every guard is negative, and `other` elsewhere. Each guard is an edge of slope 0 or 1."""
+
+    guards: tuple[Expr, ...]
+    other: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Dot(Node):
     """The sum of products over some axes, at the matrix unit's precision."""
 
@@ -321,7 +329,10 @@ class Nest:
         return (total for value in values for total in value.sums())
 
     def rewrite(
-        self, visit: Callable[[Node], Node] | None = None, expression: Callable[[Expr], Expr] | None = None
+        self,
+        visit: Callable[[Node], Node] | None = None,
+        expression: Callable[[Expr], Expr] | None = None,
+        substitutes: Mapping[Node, Node] | None = None,
     ) -> Nest:
         """Rebuild from the leaves up, merging nodes that become equal. `visit` sees a node with its new inputs."""
         rebuilt: dict[Node, Node] = {}
@@ -343,5 +354,5 @@ class Nest:
                 same = all(part == getattr(old, name) for name, part in parts.items())
                 new = old if same else old.but(**parts)
                 unique[key] = visit(new) if visit else new
-            rebuilt[old] = unique[key]
+            rebuilt[old] = substitutes.get(old, unique[key]) if substitutes else unique[key]
         return replace(self, body=convert(self.body))

@@ -83,11 +83,18 @@ def _simplify(node: Node, ranges: Ranges) -> Node:
             return operand
         case n.Reduce(primitive, n.Reduce(inner, operand, over)) if primitive == inner and not {*over} & {*node.over}:
             return node.but(operand=operand, over=node.over + over)
+        case n.Reduce("max" | "min", n.Apply("mul", (value, n.Constant(scale))) as scaled) if _is_scale(scaled, scale):
+            return scaled.but(operands=(_simplify(node.but(operand=value), ranges), scaled.operands[1]))
         case n.Reduce("add", n.Dot(_, _, over) as dot) if _is_stepping(node.over, dot):
             return dot.but(over=node.over + over)
         case n.Relabel(operand, over) if operand.free.isdisjoint(over):
             return operand
     return node
+
+
+def _is_scale(product: Node, factor: float) -> bool:
+    """Whether a product keeps the order of its other operand."""
+    return product.dtype is DType.F32 and 0 < factor < math.inf
 
 
 def _is_stepping(axes: tuple[str, ...], dot: n.Dot) -> bool:
@@ -105,6 +112,10 @@ def _simplify_apply(node: n.Apply) -> Node:
             return only
         case "select", (n.Constant(condition), then, otherwise):
             return then if condition else otherwise
+        case "select", (condition, n.Apply("mul", (value, n.Constant(scale))) as scaled, n.Constant() as least):
+            # With the scale outside, a maximum of this can apply it once.
+            if _is_scale(scaled, scale) and least.value == -math.inf:
+                return scaled.but(operands=(node.but(operands=(condition, value, least)), scaled.operands[1]))
         case "add" | "mul" | "min" | "max" | "and" | "or" | "xor", (n.Constant() as constant, other):
             return _simplify_apply(node.but(operands=(other, constant)))
         case _, (value, n.Constant(number)) if _NEUTRAL.get(name) == number:

@@ -67,6 +67,8 @@ def _holds_integers(op: TileOp) -> bool:
 
 
 def _problems(op: TileOp, sweep: Sweep, machine: Mesh) -> Iterator[str]:
+    if isinstance(op, ops.Mask) and max(abs(op.row_step), abs(op.column_step)) > 1:
+        yield "has a step other than -1, 0 or 1"
     if vars(op).get("dtype", DType.F32) not in (DType.F32, DType.I32):
         yield "works on a type that the registers cannot hold"
     if isinstance(op, ops.Matmul | ops.Combine):

@@ -65,6 +65,9 @@ class Sweeper:
                 return ops.Unpack(register, tiles(operand), transposes(operand.frame, self.frame), location=op.location)
             case t.Pairwise(register, primitive, lhs, rhs):
                 return ops.Combine(register, primitive, tiles(lhs), tiles(rhs), location=op.location)
+            case t.Clip(register, guard, value):
+                down, across = (guard.coefficient(axis) if axis else 0 for axis in self.frame)
+                return ops.Mask(register, down, across, -self.context.walker.value(guard), value, location=op.location)
             case ops.Fill():
                 return replace(op, bits=self.context.walker.value(op.bits))
         return op

@@ -86,6 +86,8 @@ class Rates:
                 return self._unpack(lhs.task.result.format, rhs.task.result.format)
             case ops.Vector():
                 return self._vector(op.primitive, op.dtype)
+            case t.Clip():
+                return None, 2 * self.machine.vector.move_cycles
             case ops.Collapse() | ops.Cumsum():
                 return "within a tile", self.machine.vector.reduce_cycles
         return None, self.machine.vector.move_cycles

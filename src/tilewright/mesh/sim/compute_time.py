@@ -111,6 +111,8 @@ def _work(op: ops.TileOp, sweep: Sweep, machine: Mesh, fidelity: Fidelity) -> tu
             return 0, 0, tiles * _vector_cycles(op, machine)
         case ops.Fill() | ops.Spread() | ops.Move():
             return 0, 0, tiles * vector.move_cycles
+        case ops.Mask():  # Six instructions for each vector, where a move has three.
+            return 0, 0, tiles * 2 * vector.move_cycles
         case ops.Collapse() | ops.Cumsum():
             return 0, 0, tiles * vector.reduce_cycles
     assert isinstance(op, ops.Setup), op

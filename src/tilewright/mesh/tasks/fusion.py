@@ -13,7 +13,7 @@ from tilewright.ir.index import Expr
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node
 from tilewright.mesh.analysis.views import Frame
-from tilewright.mesh.tasks.graph import Operand, Pairwise, Take
+from tilewright.mesh.tasks.graph import Clip, Operand, Pairwise, Take
 from tilewright.mesh.tasks.units import Units, is_wide, register_type
 from tilewright.mesh.tile_ops import Direction, Fill, Move, Spread, TileOp, Vector
 
@@ -45,7 +45,7 @@ class Pass:
     dot: n.Dot | None = None
     registers: int = 1
     fills: list[Node] = field(default_factory=list)
-    """The constants and scalar indices that it uses."""
+    """The constants, scalar indices and masks that it uses."""
 
 
 class Fuser:
@@ -125,7 +125,7 @@ class Fuser:
         if addend is not None:
             result.before = [self.fill(0, addend, result)] if self.is_fill(addend) else take(0, operand(addend), frame)
         for step in reversed(chain):
-            result.ops += self.vector_ops(step, 0, (0,))
+            result.ops += self.vector_ops(step, 0, (0,), result)
         return result
 
     def _is_own_dot(self, node: Node, root: Node) -> bool:
@@ -141,7 +141,10 @@ class Fuser:
             bits = node.value * (_ONE if node.dtype is DType.BOOL else 1)
         return Fill(register, bits, dtype, location=node.location)
 
-    def vector_ops(self, node: n.Apply, register: int, sources: tuple[int, ...]) -> list[TileOp]:
+    def vector_ops(self, node: n.Apply, register: int, sources: tuple[int, ...], into: Pass) -> list[TileOp]:
+        if isinstance(node, n.Masked):
+            into.fills.append(node)
+            return [Clip(register, guard, node.other, location=node.location) for guard in node.guards]
         (name, dtype), *rest = self.recipes[node] or ()
         first = Vector(register, name, sources, dtype, self.immediate(node), location=node.location)
         return [first, *(Vector(register, then, (register,), kind, location=node.location) for then, kind in rest)]
@@ -236,12 +239,12 @@ class _Allocator:
         if len(sources) == 1 and not dead:
             self.result.ops.append(Move(register, sources[0], register_type(operands[0].dtype), location=node.location))
             sources = (register,)
-        self.result.ops += self.fuser.vector_ops(node, register, sources)
+        self.result.ops += self.fuser.vector_ops(node, register, sources, self.result)
         return register
 
 
 def _renumbered(op: TileOp, numbers: Mapping[int, int]) -> TileOp:
-    assert isinstance(op, Take | Pairwise | Fill | Spread | Move | Vector)
+    assert isinstance(op, Take | Pairwise | Clip | Fill | Spread | Move | Vector)
     op = replace(op, register=numbers.get(op.register, op.register))
     if isinstance(op, Move):
         return replace(op, source=numbers.get(op.source, op.source))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,6 +81,15 @@ class Pairwise(TileOp):
     primitive: str
     lhs: Operand
     rhs: Operand
+
+
+@dataclass(frozen=True)
+class Clip(TileOp):
+    """`Mask` a register where a guard fails."""
+
+    register: int
+    guard: Expr
+    value: float
 
 
 @dataclass(frozen=True)
@@ -234,13 +243,13 @@ class TaskGraph:
         """Each task that reduces, with all that it uses."""
         return {task: cone(task.inputs) for task in self.tasks if isinstance(task, Compute) and task.reduction}
 
-    def siblings(self, task: Compute) -> list[Compute]:
-        """The reductions that can share a task's loops, and gain by it."""
+    def siblings(self, task: Compute, fixed: Set[str]) -> list[Compute]:
+        """The reductions that can share a task's loops, and gain by it, where the `fixed` axes have no loops."""
 
         def kind(member: Compute) -> object:
             assert member.reduction
             alone = member.into or any(used.ordered for used in self.reductions[member])
-            return member if alone else (frozenset(member.reduction.over), member.needs)
+            return member if alone else (frozenset(member.reduction.over), member.needs.difference(fixed))
 
         group = [task]
         for other, used in self.reductions.items():

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.ir.dtypes import DType
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.indices import guards_of, negation
 from tilewright.mesh.analysis.nest import Node, apply
 from tilewright.mesh.analysis.views import is_edge, tilings
-from tilewright.mesh.tasks.units import separate
+from tilewright.mesh.tasks.units import is_wide, separate
 
 
 def legalize(analysis: Analysis) -> Analysis:
@@ -47,4 +49,20 @@ def legalize(analysis: Analysis) -> Analysis:
             result = apply("select", condition, result, other, location=load.location)
         return result
 
-    return replace(analysis, nest=nest.rewrite(visit))
+    return replace(analysis, nest=nest.rewrite(lambda node: _as_masked(node, vector)).rewrite(visit))
+
+
+def _as_masked(node: Node, vector: Sequence[str]) -> Node:
+    """Before: `select(Index(n <= m), x, -inf)`. After: `Masked(x, n - m - 1, -inf)`, which needs no tile of indices."""
+    match node:
+        case n.Apply("select", (n.Index(holds) as condition, value, n.Constant(other))):
+            guards = guards_of(holds)
+        case n.Apply("select", (n.Index(fails) as condition, n.Constant(other), value)):
+            guards = guards_of(negation(fails))
+        case _:
+            return node
+    is_straight = all(is_edge(g, vector) and all(abs(g.coefficient(axis)) <= 1 for axis in vector) for g in guards)
+    if not is_straight or not node.dtype.is_float or is_wide(node.dtype):
+        return node
+    where, defines = node.location, condition.defines
+    return n.Masked("mask", (value,), tuple(guards), other, dtype=node.dtype, location=where, defines=defines)

@@ -56,6 +56,8 @@ class Units:
         """None if only scalar code can do it."""
         if any(is_wide(part.dtype) for part in (node, *node.operands)):
             return None
+        if isinstance(node, n.Masked):
+            return (("mask", DType.F32),)
         source = node.operands[-1].dtype
         steps = _conversion(node, source) if node.primitive in CONVERSIONS else _operation(node, source)
         if steps is None:

@@ -87,6 +87,8 @@ class SweepAction:
                 return op.register, partial(self._fill, op)
             case ops.Spread():
                 return op.register, lambda section: section[op.register].take([0], _AXIS[op.direction])
+            case ops.Mask():
+                return op.register, partial(self._mask, op)
             case ops.Vector():
                 return op.register, partial(self._vector, op)
             case ops.Move():
@@ -124,6 +126,14 @@ class SweepAction:
     def _fill(self, op: ops.Fill, section: _Section) -> Array:
         bits = np.array(int(op.bits.evaluate(section.variables)) % 2**32, np.uint32, ndmin=4)
         return self._settle(bits.view(np.float32), op.dtype)
+
+    def _mask(self, op: ops.Mask, section: _Section) -> Array:
+        down, across, row, column = np.ogrid[: section.rows, : section.columns, :TILE, :TILE]
+        rows = op.row_step * ((section.row + down) * TILE + row)
+        room = op.bound.evaluate(section.variables) - op.column_step * ((section.column + across) * TILE + column)
+        if rows.max() < room.min():
+            return section[op.register]
+        return np.where(rows < room, section[op.register], self._settle(np.array(op.value, np.float32), DType.F32))
 
     def _vector(self, op: ops.Vector, section: _Section) -> Array:
         operands = [section[source] for source in op.sources]
