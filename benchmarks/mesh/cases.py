@@ -1,8 +1,9 @@
 """The workloads: TileLoom's paper suite, a suite of what people run, and seeded random GEMMs."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -25,8 +26,11 @@ class Case:
     shapes: tuple[tuple[int, int, int, int], ...] = ()
     """For each launch that is a matmul: its batch, M, K and N."""
     tensors: Mapping[str, str] = field(default_factory=dict)
-    split: Callable[[int], None] | None = None
-    """The same work by kernels whose author split the reduction, given into how many parts."""
+    tuned: Callable[[int], Iterable[Callable[[], None]]] | None = None
+    """Given the number of cores: the same work with other block sizes, or by kernels whose author split it."""
+
+    def variants(self, cores: int) -> Iterable[Callable[[], None]]:
+        return self.tuned(cores) if self.tuned else [self.launch]
 
     def __str__(self) -> str:
         return f"{self.family} {self.name}"
@@ -49,12 +53,16 @@ def gemm(m: int, k: int, n: int, batch: int = 1, dtype: type = bfloat16, family:
 
 
 def attention(batch: int, heads: int, kv_heads: int, length: int, size: int, causal: bool = False) -> Case:
-    def launch() -> None:
+    def launch(rows: int, keys: int) -> None:
         q, k, v, out = (tensor(batch, count, length, size) for count in (heads, kv_heads, kv_heads, heads))
-        block = 128 if size <= 256 else 64 if size <= 512 else 32
-        attention_example.attention(q, k, v, out, causal, block, block)
+        attention_example.attention(q, k, v, out, causal, rows, keys)
 
-    return Case("causal" if causal else "attention", f"{batch}x{heads}x{length}x{size}", launch)
+    def tuned(cores: int) -> Iterator[Callable[[], None]]:
+        """Without a mask, the planner chooses the rows, and more keys a trip are better for as long as they fit."""
+        yield from (partial(launch, *blocks) for blocks in ([(128, 128), (256, 256)] if causal else [(32, 512)]))
+
+    name, block = f"{batch}x{heads}x{length}x{size}", 128 if size <= 256 else 64
+    return Case("causal" if causal else "attention", name, partial(launch, block, block), tuned=tuned)
 
 
 def decode(batch: int, heads: int, kv_heads: int, length: int, size: int, unequal: bool = False) -> Case:
@@ -67,7 +75,11 @@ def decode(batch: int, heads: int, kv_heads: int, length: int, size: int, unequa
         else:
             decode_example.decode(q, k, v, out, lengths)
 
-    return Case("decode", f"{batch}x{heads}/{kv_heads}x{length}x{size}" + " unequal" * unequal, launch, split=launch)
+    def tuned(cores: int) -> Iterator[Callable[[], None]]:
+        filling = next_power_of_2(cdiv(cores, batch * kv_heads))
+        yield from (partial(launch, splits) for splits in {max(filling // 2, 1), filling, 2 * filling})
+
+    return Case("decode", f"{batch}x{heads}/{kv_heads}x{length}x{size}" + " unequal" * unequal, launch, tuned=tuned)
 
 
 def mamba(length: int, heads: int, groups: int, chunk: int) -> Case:

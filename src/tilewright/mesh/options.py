@@ -17,6 +17,28 @@ class Accumulate(StrEnum):
     BF16 = "bf16"
 
 
+class Technique(StrEnum):
+    """A part of the planner's space that a baseline or an ablation can do without."""
+
+    MULTICAST = "multicast"
+    KEEPING = "keeping"
+    """Operands that stay in L1 across waves."""
+    SPLITTING = "splitting"
+    """Reductions that several cores share."""
+    FLATTENING = "flattening"
+    """Online softmax as plain reductions."""
+    FACTORING = "factoring"
+    """Two axes along one direction of the mesh."""
+    STAGES = "stages"
+    """Multicast along one direction and then the other."""
+    SENDERS = "senders"
+    """Senders on the diagonal."""
+    NETWORKS = "networks"
+    """A choice of network for each transfer."""
+    DEPTHS = "depths"
+    """Queues of other than two slots."""
+
+
 @dataclass(frozen=True)
 class Storage:
     """How one tensor is kept on the chip. By default it has its own precision, and is interleaved in DRAM."""
@@ -50,7 +72,6 @@ class Options:
     top_k: int = 4
     """How many of the cost model's favourites are simulated."""
     seed: int = 0
-    flat_softmax: bool = True
-    """Whether an online softmax may be retiled and split. Baselines and ablations turn it off."""
+    without: tuple[Technique, ...] = ()
     cache: bool = True
     """Whether chosen plans are kept on disk."""

@@ -15,7 +15,7 @@ from tilewright.mesh.executable import MeshExecutable, check_accesses, depends_o
 from tilewright.mesh.explain import Finalist, explain
 from tilewright.mesh.lowering import lower
 from tilewright.mesh.metalium import check_size
-from tilewright.mesh.options import Options
+from tilewright.mesh.options import Options, Technique
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.planner import Effort, Search, start_search
 from tilewright.mesh.program import MeshProgram
@@ -49,7 +49,9 @@ class MeshTarget:
         return min(self.machine.l1.usable_bytes, self.options.l1_budget or self.machine.l1.usable_bytes)
 
     def tasks(self, launch: Launch) -> TaskGraph:
-        return build_tasks(launch, analyse(launch, self.options.flat_softmax), self.machine, self.options)
+        return build_tasks(
+            launch, analyse(launch, Technique.FLATTENING not in self.options.without), self.machine, self.options
+        )
 
     def compile(self, launch: Launch) -> MeshExecutable:
         graph, key = self.tasks(launch), repr((launch.signature, self.machine.digest, self.options))

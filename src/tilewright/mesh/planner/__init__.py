@@ -15,5 +15,5 @@ __all__ = ["Candidate", "Effort", "Search", "start_search"]
 
 def start_search(graph: TaskGraph, machine: Mesh, options: Options, effort: Effort | None = None) -> Search:
     rates, effort = Rates(graph, machine), effort or Effort()
-    space = Space(rates, options.plan, 6 * effort.layouts)
+    space = Space(rates, options, 6 * effort.layouts)
     return Search(Model(space, rates, options.l1_budget), effort, options.seed)

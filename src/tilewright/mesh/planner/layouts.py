@@ -20,11 +20,11 @@ _TIE_BREAK = 0.2
 """The weight of the resources that are not the limit: the less they have to do, the easier they are to hide."""
 
 
-def factorings(sizes: Mapping[str, int], side: int) -> list[Factors]:
+def factorings(sizes: Mapping[str, int], side: int, in_pairs: bool) -> list[Factors]:
     """Along one direction: no axis, one, or two, of those that may be shared out."""
     single = [(axis, cores) for axis, size in sizes.items() for cores in range(2, min(size, side) + 1)]
     pairs = [(a, b) for a, b in itertools.permutations(single, 2) if a[0] != b[0] and a[1] * b[1] <= side]
-    return [(), *((factor,) for factor in single), *pairs]
+    return [(), *((factor,) for factor in single), *(pairs if in_pairs else ())]
 
 
 def rank_layouts(

@@ -16,6 +16,7 @@ from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.vectorize import trips_of
 from tilewright.mesh.assignment import digits
+from tilewright.mesh.options import Options, Technique
 from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Plan, Sender, Share
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.layouts import factorings, rank_layouts
@@ -23,15 +24,16 @@ from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.program import Role
 from tilewright.mesh.tasks import graph as t
 
-_DEPTHS, _FAN_INS = (2, 1, 3, 4), (2, 3, 4, 8)
+_FAN_INS = (2, 3, 4, 8)
 _SAMPLES = 64
 
 
 class Space:
     """`domains` lists the values of each gene but the blocks, with the usual one first."""
 
-    def __init__(self, rates: Rates, pins: Plan, layouts: int) -> None:
-        self.graph, self.machine, self.pins = rates.graph, rates.machine, pins
+    def __init__(self, rates: Rates, options: Options, layouts: int) -> None:
+        self.graph, self.machine, self._without = rates.graph, rates.machine, options.without
+        self.pins = pins = options.plan
         analysis, nest = self.graph.analysis, self.graph.analysis.nest
         self.axes = nest.axes
         self.variables = (*self.axes, *(loop.counter for loop in self.graph.loops))
@@ -42,8 +44,10 @@ class Space:
         self._shareable = {axis: size for axis, size in self.sizes.items() if self._may_share(axis)}
         self._check_pins()
         self.trips = {loop.counter: _trips(nest, loop) for loop in self.graph.loops}
+        splits = Technique.SPLITTING not in self._without
+        free = {axis: size for axis, size in self._shareable.items() if splits or axis not in nest.bound}
         ways = [
-            factorings(self._shareable, side) if pinned is None else [pinned]
+            factorings(free, side, Technique.FACTORING not in self._without) if pinned is None else [pinned]
             for pinned, side in zip((pins.x, pins.y), self.machine.grid, strict=True)
         ]
         sizes = {**self.sizes, **{counter: mean for counter, (mean, _) in self.trips.items()}}
@@ -59,7 +63,7 @@ class Space:
             self.domains += self._deliveries(load, pins.loads.get(name, Delivery()))
         for name, store in self.stores.items():
             self.store_genes[store.source] = len(self.domains)
-            self.domains.append(_either(pins.stores.get(name), _DEPTHS[:3]))
+            self.domains.append(_either(pins.stores.get(name), (2, 1, *self._given(Technique.DEPTHS, 3))))
         self.factors, self.weights = np.ones((2, len(self.layouts), 2, len(self.axes)), np.int64)
         for place in np.ndindex(len(self.layouts), 2):
             for axis, digit in digits(self.layouts[place[0]][place[1]]).items():
@@ -82,16 +86,20 @@ class Space:
         is_steering = any(axis in loop.steered_by for loop in self.graph.loops)
         return not is_steering and not any(task.ordered for used in users for task in used)
 
+    def _given(self, technique: Technique, *values: int) -> tuple[int, ...]:
+        return () if technique in self._without else values
+
     def _deliveries(self, load: t.Load, pin: Delivery) -> list[Sequence[int]]:
-        shares = (r.NONE,) if load.ordered else (r.RECTANGLE, r.NONE, r.ALONG_X, r.ALONG_Y, r.X_THEN_Y, r.Y_THEN_X)
+        stages = self._given(Technique.STAGES, r.X_THEN_Y, r.Y_THEN_X)
+        shares = (*self._given(Technique.MULTICAST, r.RECTANGLE, r.ALONG_X, r.ALONG_Y, *stages), r.NONE)
         keeps = [self.number(axis) for axis in self.graph.analysis.parallel if axis not in load.needs]
         kept = None if pin.keep is None else -1 if pin.keep == NO_AXIS else self.number(pin.keep)
         return [
-            _either(None if load.ordered else _place(pin.share, Share), shares),
-            _either(_place(pin.sender, Sender), (r.FIRST, r.LAST, r.DIAGONAL)),
-            _either(_place(pin.processor, Role), (r.READER, r.WRITER)),
-            _either(pin.depth, _DEPTHS),
-            _either(kept, (-1, *keeps)),
+            _either(r.NONE if load.ordered else _place(pin.share, Share), shares),
+            _either(_place(pin.sender, Sender), (r.FIRST, r.LAST, *self._given(Technique.SENDERS, r.DIAGONAL))),
+            _either(_place(pin.processor, Role), (r.READER, *self._given(Technique.NETWORKS, r.WRITER))),
+            _either(pin.depth, (2, *self._given(Technique.DEPTHS, 1, 3, 4))),
+            _either(kept, (-1, *self._given(Technique.KEEPING, *keeps))),
         ]
 
     def blocks(self, layout: int, axis: int) -> tuple[int, ...]:
