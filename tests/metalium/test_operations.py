@@ -1,11 +1,15 @@
 """Every statement, tile operation and scalar step, in hand-built programs, on the vendor's runtime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from tests.metalium import movement_cases, scalar_cases, sweep_cases
 from tests.metalium.vendor import CHIPS, require, run_folders
 from tilewright.machine.files import load_machine
+from tilewright.machine.formats import Format
+from tilewright.mesh.tile_ops import Buffer
 
 pytestmark = pytest.mark.vendor
 
@@ -69,3 +73,20 @@ def test_our_simulator_agrees_with_ttsim(on_ttsim, name):
     case, result, machine = on_ttsim[name]
     for tensor, ours in case.simulate(machine).items():
         assert np.linalg.norm(ours - result.outputs[tensor]) <= DISTANCES[name] * np.linalg.norm(ours), tensor
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_program_at_the_machines_limits_loads(tmp_path, chip):
+    """It has every circular buffer and semaphore, and fills L1. The runtime refuses one tile more."""
+    machine, case, tile = load_machine(chip), CASES["strided"](), Format.BFP4.tile_bytes
+    buffers = [*case.program.buffers]
+    buffers += [Buffer(index, "spare", Format.BFP4, 1) for index in range(len(buffers), machine.limits.buffers - 1)]
+    room = (machine.l1.usable_bytes - sum(buffer.bytes for buffer in buffers)) // tile
+    folders = []
+    for tiles in (room, room + 1):
+        last = Buffer(len(buffers), "rest", Format.BFP4, tiles)
+        program = replace(case.program, buffers=(*buffers, last), semaphores=machine.limits.semaphores)
+        folders.append(replace(case, program=program).emit(machine, tmp_path / str(tiles)))
+    full, over = run_folders("mock", chip, folders)
+    assert full.error is None, full.error
+    assert "beyond max L1 size" in over.error
