@@ -1,7 +1,7 @@
 """The configuration's format, and a mapping written in it.
 
-A configuration is a list of 32-bit words with their addresses; words that it leaves out are zero. Address 0 holds the
-header, and the contexts follow, each with every unit's fields and then every wire's.
+A configuration is a list of 32-bit words with their addresses; words that it leaves out are zero. An address is a
+context and a word in it. A context has every unit's fields and then every wire's; word 0 of the first is the header.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ class Layout:
     wires: list[tuple[int, int]]
     """The first bit in a context, and the width, of each wire's choice: an input counted from 1, or a tap's context."""
     context_words: int
+    """How far apart the contexts' addresses are, which is a power of two."""
     address_bits: int
 
     @property
@@ -60,7 +61,7 @@ def words_in(fields: Fields) -> int:
 
 @lru_cache(maxsize=16)
 def layout_of(netlist: Netlist) -> Layout:
-    units, wires, words = [], [], 0
+    units, wires, words = [], [], 1
     for unit in netlist.units:
         units.append((words, unit_fields(unit, netlist)))
         words += words_in(units[-1][1])
@@ -70,8 +71,8 @@ def layout_of(netlist: Netlist) -> Layout:
         bit += -bit % WORD_BITS if bit % WORD_BITS + bits > WORD_BITS else 0
         wires.append((bit, bits))
         bit += bits
-    words = -(-bit // WORD_BITS)
-    return Layout(units, wires, words, (words * netlist.fabric.contexts).bit_length())
+    words = 1 << (bit // WORD_BITS).bit_length()
+    return Layout(units, wires, words, (words * netlist.fabric.contexts - 1).bit_length())
 
 
 def encode(graph: Graph, netlist: Netlist, mapping: Mapping, origins: Table[int, int]) -> Words:
@@ -137,7 +138,7 @@ class _Writer:
         header = {"ii": self.mapping.ii, "period": self.mapping.period, "length": self.length}
         words = {0: sum(value << HEADER[name][0] for name, value in header.items())}
         for (context, start, _), value in self.fields.items():
-            address, value = 1 + context * self.layout.context_words + start // WORD_BITS, value << start % WORD_BITS
+            address, value = context * self.layout.context_words + start // WORD_BITS, value << start % WORD_BITS
             while value:
                 words[address] = words.get(address, 0) | value & (1 << WORD_BITS) - 1
                 address, value = address + 1, value >> WORD_BITS

@@ -15,3 +15,11 @@ def require(module: str) -> Any:
         raise InputError(
             f"this needs `{error.name}`", hint="install it with `pip install 'tilewright[cgra]'`"
         ) from None
+
+
+def run_yosys(*commands: str) -> None:
+    """Run a script on a new design. Standard output belongs to the user's program, so Yosys logs nothing."""
+    yosys = require("pyosys.libyosys")
+    design = yosys.Design()
+    for command in commands:
+        yosys.Pass.call(design, f"tee -q {command}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from tilewright.cgra.extra import require
+from tilewright.cgra.extra import run_yosys
 from tilewright.cgra.loops.values import Value, truth_table, variable, walk
 from tilewright.ir.dtypes import DType
 
@@ -49,19 +49,12 @@ def map_logic(roots: Sequence[Value], is_gate: Callable[[Value], bool], size: in
 
 @lru_cache(maxsize=256)
 def _minimised(blif: str, size: int) -> dict[str, tuple[list[str], int]]:
-    yosys = require("pyosys.libyosys")
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "logic.blif"), Path(folder, "luts.blif")
         source.write_text(blif)
-        design = yosys.Design()
-        for step in (
-            f'read_blif -sop "{source}"',
-            "techmap",
-            f"abc -lut {size}",
-            "opt_clean -purge",
-            f'write_blif "{result}"',
-        ):
-            yosys.Pass.call(design, f"tee -q {step}")
+        run_yosys(
+            f'read_blif -sop "{source}"', "techmap", f"abc -lut {size}", "opt_clean -purge", f'write_blif "{result}"'
+        )
         entries = [entry.splitlines() for entry in result.read_text().split("\n.") if entry.startswith("names")]
     cells = {}
     for header, *rows in entries:

@@ -82,6 +82,8 @@ def _loop(run: Run, numbers: list[int]) -> dict[str, Any]:
 
 def describe_loop(loop: Mapping[str, Any]) -> str:
     text = f"II {loop['ii']} (resources {loop['res_mii']}, recurrences {loop['rec_mii']}) on {loop['pes']} PEs"
+    if "proven_mii" in loop:
+        text += f"; CP-SAT proves that II is at least {loop['proven_mii']}"
     if loop.get("configurations", 1) > 1:
         text += f", in {loop['configurations']} configurations"
         text += " that are loaded again in every iteration" * loop["reconfigured_each_iteration"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.cgra.compiler import Compiled, compile_launch
+from tilewright.cgra.emit import emit
 from tilewright.cgra.mapper import Search
 from tilewright.cgra.mapping import CgraPlan
 from tilewright.cgra.netlist import Netlist, netlist_of
@@ -73,7 +74,8 @@ class CgraExecutable:
         return result_of(launch.kernel.name, done, self.plan)
 
     def emit(self, launch: Launch, directory: Path) -> None:
-        raise NotImplementedError
+        recorded = self.simulate(launch, events=self.simulate(launch).count("events"))
+        emit(recorded, self.compiled.nest, launch, self.plan, directory)
 
     def stages(self) -> Sequence[tuple[str, str]]:
         return self.compiled.texts()

@@ -28,6 +28,7 @@ class Job:
     defines: Sequence[str]
     inputs: Path | None
     outputs: Path | None
+    prove: float | None = None
 
     def kind(self) -> Kind:
         where = Location(str(self.file))
@@ -36,8 +37,13 @@ class Job:
         if (kind := _KINDS.get(self.file.suffix.lower())) is None:
             hint = f"give a file that ends in {', '.join(_KINDS)}"
             raise InputError("cannot tell from its name what this file holds", where, hint=hint)
-        given = {"--function": self.function, "-I": self.includes, "-D": self.defines, "--inputs": self.inputs}
-        given |= {"--outputs": self.outputs, "ARGS": [*self.further, *self.arguments]}
+        given: dict[str, object] = {
+            "--function": self.function,
+            "-I": self.includes,
+            "-D": self.defines,
+            "--inputs": self.inputs,
+        }
+        given |= {"--outputs": self.outputs, "--prove": self.prove, "ARGS": [*self.further, *self.arguments]}
         for option in (option for option, value in given.items() if value and option not in kind.options):
             hint = "put the program's own options after `--`" if "ARGS" in kind.options else "leave it out"
             raise InputError(f"`{option}` does not apply to a {self.file.suffix} file", where, hint=hint)
@@ -88,7 +94,15 @@ def _run_mlir(job: Job, run: Run) -> int:
     return 0
 
 
+def _map_graph(job: Job, run: Run) -> int:
+    from tilewright.report.summary import describe
+
+    print(describe(run.map_graph(job.file, job.prove), run.name, explained=False), file=sys.stderr)
+    return 0
+
+
 _KINDS = {
+    ".json": Kind("mesh-cgra-4x4", ("--prove",), _map_graph),
     ".py": Kind("wormhole", ("ARGS",), _run_script),
     **dict.fromkeys((".c", ".cpp", ".cc", ".cxx"), Kind("fusion-fp", ("ARGS", "--function", "-I", "-D"), _run_c)),
     ".mlir": Kind("wormhole", ("--function", "-D", "--inputs", "--outputs"), _run_mlir),

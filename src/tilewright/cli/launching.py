@@ -30,7 +30,9 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 def launch_command(values: bool) -> Callable[..., None]:
     def command(
         context: typer.Context,
-        file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, C or C++ sources, or MLIR.")],
+        file: Annotated[
+            Path, typer.Argument(metavar="FILE", help="A Python script, C or C++ sources, MLIR, or a graph.")
+        ],
         arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the program.")] = None,
         machine: Annotated[str | None, _option("NAME|FILE", "See `tilewright machine`.")] = None,
         json_file: Annotated[Path | None, _option("FILE", "Write each launch's figures and plan.", "--json")] = None,
@@ -52,10 +54,21 @@ def launch_command(values: bool) -> Callable[..., None]:
         ] = None,
         inputs: Annotated[Path | None, _option("IN.npz", "For MLIR: the arguments, by name.")] = None,
         outputs: Annotated[Path | None, _option("OUT.npz", "For MLIR: write the results here.")] = None,
+        prove: Annotated[
+            float | None, _option("SECONDS", "For a graph: give CP-SAT each II below the mapper's.", "--prove")
+        ] = None,
     ) -> None:
         words, count = arguments or [], len(arguments or []) - context.meta["after_dashes"]
         job = Job(
-            file, words[: max(count, 0)], words[max(count, 0) :], function, include or (), define or (), inputs, outputs
+            file,
+            words[: max(count, 0)],
+            words[max(count, 0) :],
+            function,
+            include or (),
+            define or (),
+            inputs,
+            outputs,
+            prove,
         )
         kind = job.kind()
         from tilewright.files import write_text

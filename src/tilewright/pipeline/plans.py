@@ -54,6 +54,10 @@ class Pins:
         place = self._launched[kernel] if self._is_run else 0
         return own[place] if place < len(own) else None
 
+    def only(self) -> StoredPlan | None:
+        """For a run that has one launch, whose name is not known yet."""
+        return self._plans[0][1] if self._plans else None
+
     def advance(self, kernel: str) -> None:
         self._launched[kernel] += 1
 

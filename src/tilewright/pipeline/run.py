@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.diagnostics import InputError, suggest
+from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.documents import FORMAT
 from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
 from tilewright.ir.launch import Launch
+from tilewright.machine.fabric import Fabric
 from tilewright.pipeline.plans import Pins
 from tilewright.pipeline.settings import Settings
 from tilewright.target import Effects, Executable, Result
@@ -101,6 +102,21 @@ class Run:
         """Note a launch that was not just a tuner's or a benchmark's trial."""
         self._pins.advance(launch.kernel.name)
         self._parameters.update(launch.arguments.keys() - launch.scalars.keys())
+
+    def map_graph(self, path: Path, proof_seconds: float | None = None) -> Result:
+        """Map a bare dataflow graph to a CGRA. It has no values to compute."""
+        from tilewright.cgra.dataflow import plan_graph
+
+        if self._effects is Effects.ALL:
+            raise InputError(
+                "a dataflow graph has no values to compute", Location(str(path)), hint="use `tilewright plan`"
+            )
+        if not isinstance(self.machine, Fabric):
+            raise InputError(f"{self.name} is not a CGRA", Location(str(path)), hint="try `--machine mesh-cgra-4x4`")
+        target = self._settings.cgra_target(self.machine, self._pins.only())
+        self.launches.append(plan_graph(path, target, self._emit, proof_seconds))
+        self._pins.advance(self.launches[-1].kernel)
+        return self.launches[-1]
 
     def finish(self) -> None:
         """Refuse the options that turned out to apply to nothing."""

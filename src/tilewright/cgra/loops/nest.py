@@ -227,12 +227,12 @@ def pruned(body: Body) -> Body:
 def _needed(body: Sequence[Statement], live: set[Value]) -> Body:
     kept: list[Statement] = []
     for each in reversed(body):
-        if isinstance(each, Access) and (each.guard is FALSE or not (each.stores or each.value in live)):
+        if isinstance(each, Access) and (each.guard is FALSE if each.stores else each.value not in live):
             continue
         if isinstance(each, Loop):
             wanted = [carry for carry in each.carries if not live.isdisjoint((carry.variable, carry.result))]
             each = replace(each, body=_needed(each.body, live), carries=tuple(wanted))
-            if each.guard is FALSE or not (each.body or each.carries):
+            if not each.carries and (each.guard is FALSE or not each.body):
                 continue
         if isinstance(each, Pipeline):
             each = replace(

@@ -47,8 +47,8 @@ def decode(words: Words, netlist: Netlist) -> Decoded:
         raise CheckError("the configuration's header is not valid", hint="its period must divide its II")
     contexts = [0] * netlist.fabric.contexts
     for address, word in words.items():
-        context, place = divmod(address - 1, layout.context_words)
-        contexts[context] |= (word << place * WORD_BITS) * (address > 0)
+        context, place = divmod(address, layout.context_words)
+        contexts[context] |= word << place * WORD_BITS
     operations: dict[Slot, Operation] = {}
     for index, (unit, (first, fields)) in enumerate(zip(netlist.units, layout.units, strict=True)):
         for context in range(period):

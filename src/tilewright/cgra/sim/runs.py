@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilewright.cgra.loops.lift import Nest
 from tilewright.cgra.loops.nest import MOST_TRIPS, Buffer, Memory
 from tilewright.cgra.loops.values import constant
+from tilewright.cgra.program import Program
 from tilewright.cgra.sim.system import run
 from tilewright.cgra.sim.tables import Fault, Soc, Tables
 from tilewright.diagnostics import KernelError
@@ -29,13 +32,23 @@ class Run:
         ]
 
 
+def dram_image(program: Program, nest: Nest, launch: Launch) -> Array:
+    image = np.zeros(program.dram_bytes, np.int8)
+    for memory, own in zip(launch.memories if launch.has_contents else (), nest.memories, strict=False):
+        image[program.bases[own] :].view(own.dtype.numpy)[: own.size] = launch.contents(memory)
+    return image
+
+
+def scalar_words(nest: Nest, launch: Launch) -> dict[str, int]:
+    return {name: constant(launch.scalars[name], value.dtype).span[0] for name, value in nest.scalars.items()}
+
+
 def simulate(tables: Tables, nest: Nest, launch: Launch, events: int = 0) -> Run:
     """The launch's arguments do not change. Tensors without contents are taken as zeros."""
     soc, host = tables.start(events)
-    for memory, own in zip(launch.memories if launch.has_contents else (), nest.memories, strict=False):
-        Run(tables, soc).contents(own)[:] = launch.contents(memory)
-    for name, register in tables.program.scalars.items():
-        host.registers[register] = constant(launch.scalars[name], nest.scalars[name].dtype).number
+    soc.bytes[soc.state[0]["dram"] :] = dram_image(tables.program, nest, launch)
+    for name, number in scalar_words(nest, launch).items():
+        host.registers[tables.program.scalars[name]] = number
     done = Run(tables, soc, run(soc, host))
     if failed := int(done.contents(nest.failures)[0]):
         text, location = nest.assertions[failed - 1]
