@@ -17,6 +17,8 @@ Formats = tuple[Format, Format, Format]
 """Of A, B and the result."""
 Blocks = tuple[int, int, int]
 """Tiles along m, n and k: TTNN's `out_block_h`, `out_block_w` and `in0_block_w`."""
+Pair = tuple[int, int]
+"""Rows and columns of tiles."""
 
 _NARROW_RATIO = 8
 
@@ -29,7 +31,9 @@ def default_matmul(machine: Mesh, batch: int, m: int, k: int, n: int, formats: F
     width, height = machine.grid
     share = ceil_div(rows, height), ceil_div(columns, width)
     depths = _divisors(depth // width) if depth % width == 0 else [1]
-    return tuned_matmul(batch, m, n, share, _fitting(machine, share, depths, formats, wide_accumulator))
+    return tuned_matmul(
+        batch, m, n, share, _fitting(machine, share, depths, formats, wide_accumulator), wide_accumulator
+    )
 
 
 def matmul_1d(machine: Mesh, batch: int, m: int, k: int, n: int, formats: Formats, wide_accumulator: bool) -> Plan:
@@ -42,25 +46,31 @@ def matmul_1d(machine: Mesh, batch: int, m: int, k: int, n: int, formats: Format
     cores, width = ceil_div(sizes[axis], share[axis]), machine.grid[0]
     shared, own = _delivery(Share.XY, "writer"), _delivery(Share.NONE, "reader")
     a, b = (shared, own) if axis == "n" else (own, shared)
-    return _plan((batch, m, n), blocks, ((axis, min(cores, width)),), ((axis, ceil_div(cores, width)),), a, b)
+    x, y = ((axis, min(cores, width)),), ((axis, ceil_div(cores, width)),)
+    return _plan((batch, m, n), blocks, _subblock(blocks, wide_accumulator), x, y, a, b)
 
 
-def tuned_matmul(batch: int, m: int, n: int, share: tuple[int, int], blocks: Blocks, sharded: bool = False) -> Plan:
+def tuned_matmul(
+    batch: int, m: int, n: int, share: Pair, blocks: Blocks, wide_accumulator: bool = False, sharded: bool = False
+) -> Plan:
     """The 2D program. Each core has `share` (`per_core_M`, `per_core_N`) tiles of the result.
 
-    The left column sends A along the rows, and the top row sends B down the columns. A `sharded` result is packed
-    in place, so its sub-block must be one row high or as wide as the block.
+    The left column sends A along the rows, and the top row sends B down the columns.
     """
     x, y = (("n", ceil_div(n, TILE * share[1])),), (("m", ceil_div(m, TILE * share[0])),)
-    plan = _plan((batch, m, n), blocks, x, y, _delivery(Share.X, "writer"), _delivery(Share.Y, "reader"))
-    if not sharded:
-        return plan
-    width = max(width for width in _divisors(blocks[1]) if width <= 8)
-    return plan.model_copy(update={"subblock": (math.gcd(blocks[0], 8 // width) if width == blocks[1] else 1, width)})
+    a, b = _delivery(Share.X, "writer"), _delivery(Share.Y, "reader")
+    return _plan((batch, m, n), blocks, _subblock(blocks, wide_accumulator, sharded), x, y, a, b)
 
 
-def _plan(sizes: tuple[int, int, int], blocks: Blocks, x: Factors, y: Factors, a: Delivery, b: Delivery) -> Plan:
-    """Every core goes through every batch. Our own sub-block has as many tiles as TTNN's, and is never thinner."""
+def _subblock(blocks: Blocks, wide: bool, sharded: bool = False) -> Pair:
+    """The largest, then the squarest, then the tallest. The vendor's benchmark packs a sharded result by rows."""
+    parts = itertools.product([1] if sharded else _divisors(blocks[0]), _divisors(blocks[1]))
+    fitting = (part for part in parts if math.prod(part) <= (4 if wide else 8))
+    return max(fitting, key=lambda part: (math.prod(part), -sum(part), part))
+
+
+def _plan(sizes: Blocks, blocks: Blocks, subblock: Pair, x: Factors, y: Factors, a: Delivery, b: Delivery) -> Plan:
+    """`sizes` are the batch, M and N. Every core goes through every batch."""
     axes = tuple(axis for axis, size in zip("bmn", sizes, strict=True) if size > 1)  # A launch has no others.
     return Plan(
         blocks={axis: tiles * TILE for axis, tiles in zip("mnk", blocks, strict=True) if axis in (*axes, "k")},
@@ -70,6 +80,7 @@ def _plan(sizes: tuple[int, int, int], blocks: Blocks, x: Factors, y: Factors, a
         loads={"a_ptr": a, "b_ptr": b},
         stores={"c_ptr": 1},
         fan_in=2,
+        subblock=subblock,
     )
 
 
@@ -77,7 +88,7 @@ def _delivery(share: Share, processor: str) -> Delivery:
     return Delivery(share=share, sender=Sender.FIRST, processor=processor, depth=2, keep=NO_AXIS)
 
 
-def _fitting(machine: Mesh, share: tuple[int, int], depths: list[int], formats: Formats, wide: bool) -> Blocks:
+def _fitting(machine: Mesh, share: Pair, depths: list[int], formats: Formats, wide: bool) -> Blocks:
     """The deepest K block with which a part of the share fits L1, and then the largest and squarest such part."""
     a, b, c = (kind.tile_bytes for kind in formats)
     partial = max(c, (Format.FP32 if wide else Format.BF16).tile_bytes)
