@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct node { int value; struct node *next; double weight; };
+struct node { int value; struct node *next; double weight; char marks[4]; };
 struct matrix { int rows; int *starts; double *values; int **table; };
 int *cursor;
 
@@ -10,6 +10,7 @@ struct node *kernel(struct node *list, const struct matrix *m, int *even, int *o
     while (list) {
         struct node *next = list->next;
         list->weight += list->value;
+        list->marks[list->value & 3] = 1;
         list->next = reversed;
         reversed = list, list = next;
     }
@@ -39,7 +40,8 @@ int main(void) {
     }
     cursor = steps;
     struct matrix m = {3, starts, values, table};
-    for (list = kernel(list, &m, even, odd); list; list = list->next) printf("%d %g\n", list->value, list->weight);
+    for (list = kernel(list, &m, even, odd); list; list = list->next)
+        printf("%d %g %d\n", list->value, list->weight, list->marks[1]);
     printf("%d ", kernel(NULL, &m, even, odd) == NULL);
     printf("%d\n", (int)(cursor - steps));
     for (int i = 0; i < 3; i++) printf("%g %g %d %d %d\n", values[i], values[i + 3], even[i], odd[i], table[i][0]);

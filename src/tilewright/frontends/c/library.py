@@ -81,6 +81,9 @@ def resolve(symbol: str, location: Location) -> str:
     for name in (stem, stem.removesuffix("f")):
         if name in _KNOWN and (name != "is" or "fpclass" in symbol):
             return name
+    if symbol.startswith("llvm."):
+        what = "a thread-local variable" if stem == "threadlocal" else f"the built-in `{stem}`"
+        raise UnsupportedError(f"{what} cannot run on the accelerator", location, hint="move it out of the function")
     if _INPUT_OUTPUT.fullmatch(symbol):
         problem, hint = "does input or output", "leave the results in memory, and print them in the caller"
     elif _ALLOCATION.fullmatch(symbol):

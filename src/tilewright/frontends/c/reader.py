@@ -56,6 +56,8 @@ class _Reader:
         self.entry = self.block = self.function.blocks["<entry>"] = BasicBlock(self.location)
         self.label = ""
         self.moves: dict[tuple[str, str], dict[str, Operand]] = {}
+        self.pointees: dict[str | None, Type] = {}
+        """The type of the struct's member, or of the element of such a member, that a variable points at."""
         self.failing: dict[str, Instruction] = {}
 
     def read(self) -> Function:
@@ -170,17 +172,25 @@ class _Reader:
         return self._offset(base, [(Operand(LONG, number=distance), 1)]) if distance else base
 
     def _address(self, tokens: Tokens, name: str | None) -> Operand:
-        kind = Type("array", 0, 1, ((0, tokens.type()),))
-        base, terms = self._value(tokens), []
+        outer, base, terms = tokens.type(), self._value(tokens), []
+        kind, in_struct = Type("array", 0, 1, ((0, outer),)), self.pointees.get(base.name) == outer
         while tokens.accept(",") and tokens.at_type():
             index = self._value(tokens)
             if kind.name == "struct":
                 distance, kind = kind.member(int(index.number or 0))
                 terms.append((Operand(LONG, number=distance), 1))
+                in_struct = True
             else:
                 kind = kind.member(0)[1]
                 terms.append((index, kind.size))
+        if in_struct and name:
+            self.pointees[name] = kind
         return self._offset(base, terms, name)
+
+    def _typing(self, line: str, kind: Type, address: Operand) -> Typing:
+        """Clang says that a `char` may alias anything, even when it is a struct's own member."""
+        tagged = self.module.typing(attachment(line, "tbaa"))
+        return max(tagged, Typing.SCALAR) if self.pointees.get(address.name) == kind else tagged
 
     def _load(self, result: Operand, address: Operand, typing: Typing) -> Operand:
         if kind := _piece_of(result.type):
@@ -211,7 +221,6 @@ class _Reader:
         name = tokens.take() if tokens.peek().startswith("%") else ""
         tokens.accept("=")
         opcode = tokens.take()
-        typing = self.module.typing(attachment(tokens.line, "tbaa"))
         match opcode:
             case _ if opcode in BINARY or opcode in ("icmp", "fcmp"):
                 predicate = ""
@@ -235,10 +244,11 @@ class _Reader:
             case "load":
                 kind, address = tokens.type(), self._value(tokens)
                 for result, (distance, _) in zip(_variables(name, kind), kind.leaves(), strict=True):
-                    self._load(result, self._after(address, distance), typing)
+                    self._load(result, self._after(address, distance), self._typing(tokens.line, kind, address))
             case "store":
                 kind = tokens.type()
-                self._store(self._values(tokens, kind), kind, self._value(tokens), typing)
+                values, address = self._values(tokens, kind), self._value(tokens)
+                self._store(values, kind, address, self._typing(tokens.line, kind, address))
             case "call" | "tail" | "musttail" | "notail":
                 self._call(tokens, name)
             case "br" | "switch" | "ret" | "unreachable":
