@@ -45,7 +45,7 @@ def main() -> int:
     parser.add_argument("--machine", default="wormhole")
     parser.add_argument("--filter", "-k", type=re.compile, default="", help="a regular expression over SUITE/CASE")
     parser.add_argument("--size", choices=["small", "realistic"], default="small")
-    parser.add_argument("--limit", type=float, default=120, help="seconds allowed to each case")
+    parser.add_argument("--limit", type=float, default=120, help="seconds of CPU allowed to each case")
     parser.add_argument("--save", type=Path, metavar="DIR", help="keep every launch, for `benchmarks.corpus.saved`")
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()

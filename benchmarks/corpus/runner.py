@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import multiprocessing
+import signal
 import sys
 import tempfile
 import time
@@ -25,6 +26,9 @@ from benchmarks.corpus.saved import save_launch
 from tilewright.diagnostics import TilewrightError
 from tilewright.ir.dialect import DotOp
 from tilewright.ir.launch import Launch
+
+_PATIENCE = 20
+"""The limit is on CPU time, for the sake of busy computers. A case that only waits gets this many times as long."""
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,20 @@ class Runner:
         child.start()
         sender.close()
         try:
-            if receiver.poll(self.limit_seconds):
+            if receiver.poll(_PATIENCE * self.limit_seconds):
                 return receiver.recv()
-            return Outcome("timeout", f"no answer in {self.limit_seconds:g} s")
+            return Outcome("timeout", f"no answer in {_PATIENCE * self.limit_seconds:g} s")
         except EOFError:
             child.join()
+            if child.exitcode == -signal.SIGPROF:
+                return Outcome("timeout", cpu_seconds=self.limit_seconds)
             return Outcome("crashed", f"the process ended with status {child.exitcode}")
         finally:
             child.kill()
             child.join()
 
     def _quietly(self, case: Case) -> Outcome:
+        signal.setitimer(signal.ITIMER_PROF, self.limit_seconds)
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             try:
                 with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
