@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tilewright import cache
@@ -73,6 +75,18 @@ class MeshTarget:
         if self.options.cache:
             cache.remember(key, json.dumps({"plan": plan.to_json(), "explanation": explanation}))
         return executable
+
+    def runners_up(self, launch: Launch, chosen: Plan) -> Iterator[MeshExecutable]:
+        """The model's other favourites that load, which with the chosen plan make at most `top_k`."""
+        graph = self.tasks(launch)
+        search = start_search(graph, self.machine, self.options)
+        search.run()
+        wanted = self.options.top_k - 1
+        for plan in (candidate.plan for candidate in search.best(wanted + 9)):
+            if wanted and plan != chosen:
+                with suppress(CheckError):
+                    yield MeshExecutable(graph, plan, self.lowered(graph, plan), self.machine, launch, ())
+                    wanted -= 1
 
     def estimated_seconds(self, launch: Launch) -> float:
         search = start_search(self.tasks(launch), self.machine, replace(self.options, plan=Plan()), _QUICK)

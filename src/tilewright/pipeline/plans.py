@@ -1,4 +1,4 @@
-"""The plans that a user pins: one plan for every launch of its kernel, or the results of an earlier run."""
+"""The plans that a user pins: one for every launch of its kernel, an earlier run's, or the fastest on a card."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from tilewright.diagnostics import InputError, PlanError
 from tilewright.documents import FORMAT, Document, Model, open_document
+from tilewright.pipeline.timings import fastest_plans
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,10 @@ class Pins:
         self._launched = Counter[str]()
         self._is_run = False
         if source is None:
+            return
+        if isinstance(source, str | Path) and Path(source).is_dir():
+            fastest, self._is_run = fastest_plans(Path(source)), True
+            self._plans = [(plan.get("kernel"), StoredPlan(document, plan)) for document, plan in fastest]
             return
         if isinstance(source, str | Path):
             document = open_document(source)

@@ -16,8 +16,10 @@ from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
 from tilewright.ir.launch import Launch
 from tilewright.machine.fabric import Fabric
+from tilewright.mesh.target import MeshTarget
 from tilewright.pipeline.plans import Pins
 from tilewright.pipeline.settings import Settings
+from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
 from tilewright.target import Effects, Executable, Result
 
 _MOST_EXECUTABLES = 512
@@ -142,10 +144,19 @@ class Run:
             program.dump(self._dump / folder)
         if self._emit:
             program.emit(self._emit / folder)
+            self._emit_runners_up(program, self._emit / folder)
         self.launches.append(program.run(self._effects))
         self.count(launch)
         if self._listener:
             self._listener(program, self.launches[-1])
+
+    def _emit_runners_up(self, program: Program, folder: Path) -> None:
+        """Given `top_k`, the other candidates go beside the chosen one, for a card to time."""
+        forget_runners_up(folder)
+        target = self._settings.target(self.machine, self._pins.upcoming(program.launch.kernel.name))
+        if self._settings.top_k and isinstance(target, MeshTarget):
+            for number, executable in enumerate(target.runners_up(program.launch, program.plan), 1):
+                executable.emit(program.launch, folder / f"{RUNNER_UP}{number}")
 
     def simulated_seconds(self, launch: Launch) -> float:
         return self.compile(launch).run(Effects.NONE).seconds

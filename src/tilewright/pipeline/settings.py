@@ -38,7 +38,7 @@ class Settings:
     tensors: Mapping[str, str] = field(default_factory=dict)
     l1_budget: int | None = None
     plan: Plan | Mapping[str, Any] | str | Path | None = None
-    top_k: int = 4
+    top_k: int | None = None
     seed: int = 0
     cache: bool = True
 
@@ -78,7 +78,7 @@ class Settings:
             tensors={name: Storage.parse(text) for name, text in self.tensors.items()},
             l1_budget=self.l1_budget,
             plan=plan.read(Plan) if plan else Plan(),
-            top_k=self.top_k,
+            top_k=self.top_k or Options.top_k,
             seed=self.seed,
             cache=self.cache,
         )
