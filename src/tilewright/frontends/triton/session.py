@@ -10,6 +10,7 @@ from typing import Any
 
 import triton
 import triton.compiler.compiler
+import triton.language.standard
 import triton.testing
 from triton._C import libtriton
 from triton.compiler.errors import CompilationError
@@ -27,6 +28,7 @@ from tilewright.frontends.triton.arguments import HostTensor, adapt
 from tilewright.frontends.triton.driver import TilewrightDriver
 from tilewright.frontends.triton.errors import check_arguments, check_grid, diagnose
 from tilewright.frontends.triton.legacy import restore_removed_features
+from tilewright.frontends.triton.sorting import counting_sort
 from tilewright.ir.launch import Device, Launch
 
 _RUN = JITFunction.run
@@ -64,6 +66,7 @@ def _driving(device: Device | None) -> Iterator[TilewrightDriver]:
         # Reading `driver.active` would look for a GPU, and fail without one.
         patches.set(triton.runtime.driver, "_active", driver)
         patches.set(JITFunction, "run", _run)
+        patches.set(triton.language.standard, "sort_impl", counting_sort)
         patches.set(Autotuner, "run", timing.run_tuned)
         patches.set(Autotuner, "_bench", timing.bench_config)
         patches.set(TensorDescriptor, "__post_init__", _check_descriptor)

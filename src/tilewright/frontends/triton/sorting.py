@@ -1,0 +1,28 @@
+"""What `tl.sort` and `tl.topk` are compiled as.
+
+Triton unrolls a bitonic network over a hypercube, whose code grows with the square of the length's logarithm and fits
+no core. Counting how many elements precede each one takes more arithmetic, but it is a few whole-tile operations.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.standard import sort_impl as bitonic_sort
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def counting_sort(x: Any, k: tl.constexpr = None, dim: tl.constexpr = None, descending: tl.constexpr = False) -> Any:
+    LENGTH: tl.constexpr = x.shape[-1]
+    if x.numel * LENGTH > tl.TRITON_MAX_TENSOR_NUMEL or (dim is not None and dim != len(x.shape) - 1):
+        return bitonic_sort(x, k, dim, descending)
+    else:  # noqa: RET505 - Triton compiles only the branch that a constant condition takes.
+        KEPT: tl.constexpr = LENGTH if k is None else k
+        rows, at = tl.reshape(x, (x.numel // LENGTH, LENGTH)), tl.arange(0, LENGTH)
+        own, other = rows[:, :, None], rows[:, None, :]
+        precedes = other > own if descending else other < own
+        ranks = tl.sum((precedes | ((other == own) & (at[None, None, :] < at[None, :, None]))).to(tl.int32), 2)
+        bits = rows.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
+        chosen = tl.where(ranks[:, None, :] == tl.arange(0, KEPT)[None, :, None], bits[:, None, :], 0)
+        ordered = tl.sum(chosen, 2).to(bits.dtype).to(x.dtype, bitcast=True)
+        return tl.reshape(ordered, x.shape[:-1] + [KEPT])  # noqa: RUF005 - Triton has no unpacking.
