@@ -4,15 +4,15 @@ Triton unrolls a bitonic network over a hypercube, whose code grows with the squ
 no core. Counting how many elements precede each one takes more arithmetic, but it is a few whole-tile operations.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from triton.language.standard import sort_impl as bitonic_sort
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def counting_sort(x: Any, k: tl.constexpr = None, dim: tl.constexpr = None, descending: tl.constexpr = False) -> Any:
+def counting_sort(
+    x: tl.tensor, k: tl.constexpr = None, dim: tl.constexpr = None, descending: tl.constexpr = False
+) -> tl.tensor:
     LENGTH: tl.constexpr = x.shape[-1]
     if x.numel * LENGTH > tl.TRITON_MAX_TENSOR_NUMEL or (dim is not None and dim != len(x.shape) - 1):
         return bitonic_sort(x, k, dim, descending)
