@@ -80,8 +80,9 @@ class _Builder:
             if not fits_word(output.final, self.fabric):
                 raise too_wide(self.fabric, output.final.location or self.graph.location)
             final = self.resolved(output.final)
+            final = self.as_word(final) if self.is_gate(final) else final
             plain = alive is TRUE and self.immediate(final) is None and final not in self.previous
-            kept = self.node(final) if plain and not self.is_gate(final) else None
+            kept = self.node(final) if plain else None
             self.cdfg.outputs[output.result] = (
                 self.add(Node("pass", 64), {A: final, E: alive}) if kept is None else kept
             )
@@ -142,6 +143,10 @@ class _Builder:
 
     def is_gate(self, value: Value) -> bool:
         return self.fabric.pe.lut_inputs > 0 and value.is_logic and self.immediate(value) is None
+
+    def as_word(self, gate: Value) -> Value:
+        """A LUT reaches only the bit network."""
+        return self.resolved(select(gate, word(1, DType.I32), word(0, DType.I32)))
 
     def resolved(self, value: Value) -> Value:
         """An equal value that one node, one immediate or one edge provides."""
@@ -216,8 +221,7 @@ class _Builder:
             elif immediate or value in self.previous:
                 self.graph.edges.append(Edge(self.add(Node("pass", 64), {A: value}), node, distance, port))
             elif self.is_gate(value) and port < P:
-                as_word = select(value, word(1, DType.I32), word(0, DType.I32))
-                self.graph.edges.append(Edge(self.node(self.resolved(as_word)), node, distance, port))
+                self.graph.edges.append(Edge(self.node(self.as_word(value)), node, distance, port))
             elif self.is_gate(value) and value not in self.luts:
                 waiting.append((node, port, value, distance))
             else:

@@ -167,5 +167,5 @@ def _pace(pipeline: Pipeline, around: Sequence[Loop], ii: int) -> float:
     """The estimated cycles for each iteration, with those between one execute command and the next."""
     trips = prod(map(_trips, pipeline.levels))
     if around and not pipeline.outputs and pipeline in around[-1].body and may_overlap(pipeline, around):
-        return max(trips * ii, _COMMAND_CYCLES) / trips
+        return (max(trips * ii, _COMMAND_CYCLES) + _DRAIN_CYCLES / _trips(around[-1])) / trips
     return ii + (_DRAIN_CYCLES + _COMMAND_CYCLES * bool(pipeline.outputs)) / trips

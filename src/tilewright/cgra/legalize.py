@@ -26,7 +26,7 @@ def too_wide(fabric: Fabric, location: Location | None) -> UnsupportedError:
 def legalized(value: Value, fabric: Fabric, location: Location | None) -> Value | None:
     """An equal value that is nearer to what the fabric has, or nothing if it has this operation."""
     location = value.location or location
-    if value.op != "cast" and value.op not in fabric.operations and (other := _expanded(value)) is None:
+    if value.op != "cast" and value.op not in fabric.operations and (other := expanded(value)) is None:
         what = _WORDS.get(value.op, f"the operation `{value.op}`")
         hint = f"use `--machine fusion-fp`, or add `{value.op}` to `pe.operations` in a machine file"
         raise UnsupportedError(f"this loop needs {what}, which {fabric.name} lacks", location, hint=hint)
@@ -54,7 +54,8 @@ def _narrowed(value: Value, fabric: Fabric) -> Value | None:
     return None
 
 
-def _expanded(value: Value) -> Value | None:
+def expanded(value: Value) -> Value | None:
+    """The same in simpler operations, where there is a way."""
     a, b = value.args[0], value.args[-1]
     match value.op:
         case "min" | "max" | "umin" | "umax":

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
 
 from tilewright.cgra.extra import require
 from tilewright.cgra.loops.linear import Linear, exactly, linear
@@ -69,24 +69,25 @@ class Meeting:
     def _steps(self) -> list[str]:
         return [f"({self._name(loop.counter, 1)} - {self._name(loop.counter, 0)})" for loop in self.common]
 
-    def _values(self, expression: str, condition: str) -> Any:
+    def _least(self, expression: str, condition: str) -> int | None:
+        """The least value of an expression over the pairs that meet a condition, if there are any."""
         bounds = [f"{atom.span[0]} <= {name} <= {atom.span[1]}" for (atom, _), name in self.names.items()]
         facts = " and ".join([*self.facts, *bounds, f"({condition})", f"d = {expression}"])
-        return require("islpy").Set(f"{{ [{', '.join(['d', *self.names.values()])}] : {facts} }}")
+        return _least(f"{{ [{', '.join(['d', *self.names.values()])}] : {facts} }}")
 
     def happens(self) -> bool:
-        return not self._values("0", "true").is_empty()
+        return self._least("0", "true") is not None
 
     def happens_across(self) -> bool:
         """In different trips of the outermost loop that varies."""
-        return not self._values("0", f"{self._steps()[0]} != 0").is_empty()
+        return self._least("0", f"{self._steps()[0]} != 0") is not None
 
     def happens_in_order(self, *, first_is_above: bool) -> bool:
         """With the first access running before the second."""
         condition = "true" if first_is_above else "false"
         for step in reversed(self._steps()):
             condition = f"{step} > 0 or ({step} = 0 and ({condition}))"
-        return not self._values("0", condition).is_empty()
+        return self._least("0", condition) is not None
 
     def least_distance(self, low: int, high: int) -> int | None:
         """In iterations of the loops taken as one. All but the outermost must have constant trip counts."""
@@ -94,5 +95,11 @@ class Meeting:
         for loop, step in zip(reversed(self.common), reversed(self._steps()), strict=True):
             terms.append(f"{weight} * {step}")
             weight *= loop.trips.span[0] if loop.trips else 1
-        distances = self._values(" + ".join(terms), f"{low} <= d <= {high}")
-        return None if distances.is_empty() else int(distances.dim_min_val(0).to_python())
+        return self._least(" + ".join(terms), f"{low} <= d <= {high}")
+
+
+@lru_cache(maxsize=1 << 12)
+def _least(text: str) -> int | None:
+    """The search asks the same questions of each variant of a loop."""
+    points = require("islpy").Set(text)
+    return None if points.is_empty() else int(points.dim_min_val(0).to_python())

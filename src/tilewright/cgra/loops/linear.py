@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tilewright.cgra.loops.values import Span, Value, cast, make, walk, width, word
 from tilewright.ir.dtypes import DType
@@ -58,6 +59,7 @@ def _is_open(value: Value) -> bool:
     return value.op == "and" and factor == 0xFFFF_FFFF
 
 
+@lru_cache(maxsize=1 << 14)
 def linear(root: Value) -> Linear:
     sums: dict[Value, Linear] = {}
     for value in walk([root], _is_open):

@@ -13,6 +13,7 @@ from typing import Any
 
 import networkx as nx
 
+from tilewright.cgra.legalize import expanded
 from tilewright.cgra.loops.dependences import Meeting, Site
 from tilewright.cgra.loops.linear import linear
 from tilewright.cgra.loops.nest import (
@@ -134,6 +135,8 @@ def _alternated(loop: Loop) -> Body:
     """Each half becomes a loop of one trip. It carries its inputs, so that its work is not left to the host."""
     carried = {carry.variable for carry in loop.carries}
     items = [item for item in _work(loop) if item not in carried]
+    if len(items) == 1 and isinstance(items[0], Value) and (simpler := expanded(items[0])):
+        return _alternated(rewritten_loop(loop, Substitution({items[0]: simpler})))
     if len(items) < 2:
         hint = "give the fabric more tracks, delays, stages or parameters"
         raise PlanError("even one operation of this loop cannot be mapped to the array", loop.location, hint=hint)

@@ -14,7 +14,7 @@ from tilewright.cgra.loops.banks import Demand, Floor
 from tilewright.cgra.loops.dependences import Site, sites
 from tilewright.cgra.loops.nest import Access, Body, Buffer, Loop, Memory, Statement, Transfer, accesses, defined
 from tilewright.cgra.loops.strips import strip_mine
-from tilewright.cgra.loops.windows import Window, windows
+from tilewright.cgra.loops.windows import Window, copied, windows
 from tilewright.cgra.netlist import Netlist
 
 _SHORTEST_STRIP = 4
@@ -69,12 +69,12 @@ def _plan(body: Body, loops: tuple[Loop, ...], floor: Floor, share: float) -> _P
     varying, plan, allowance = frozenset(defined(body)), _Plan(floor.copy()), share * floor.free_bytes
     # What only the host reaches, once, is better left where it is.
     wanted = {memory: found for memory, found in by_memory.items() if any(site.loops != loops for site in found)}
-    parts = {memory: windows(memory, found, varying, None) for memory, found in wanted.items()}
+    parts = {memory: windows(memory, found, varying) for memory, found in wanted.items()}
     sizes = {memory: sum(w.size for w in some) * memory.dtype.numpy.itemsize for memory, some in parts.items()}
     scattered = {memory for memory, some in parts.items() if any(window.everything for window in some)}
     for memory in sorted(parts, key=lambda m: (share < 1 and m not in scattered, sizes[m] if share < 1 else -sizes[m])):
         allowed = not loops if memory in scattered else sizes[memory] <= allowance
-        copies = windows(memory, wanted[memory], varying, min(floor.netlist.blocks.values()))
+        copies = copied(memory, parts[memory], varying, min(floor.netlist.blocks.values()))
         roomy = len(copies) * sizes[memory] + sum(sizes.values()) <= floor.free_bytes
         if allowed and ((roomy and _place(plan, memory, copies)) or _place(plan, memory, parts[memory])):
             allowance -= sizes[memory] * (memory not in scattered)

@@ -182,7 +182,7 @@ def _span(op: str, dtype: DType, args: tuple[Value, ...]) -> Span:
         case "lt" | "ult" if op == "lt" or min(a, c) >= 0:
             corners = int(b < c), int(a < d)
         case "eq":
-            corners = 0, int(a <= d and c <= b)
+            corners = int(a == b == c == d), int(a <= d and c <= b)
         case "and" if max(a, c) >= 0:
             corners = 0, min(high for low, high in ((a, b), (c, d)) if low >= 0)
         case "or" | "xor" if min(a, c) >= 0:

@@ -30,38 +30,42 @@ class Window:
     overwritten: bool = False
 
 
-def windows(memory: Memory, found: Sequence[Site], varying: Set[Value], most: int | None) -> list[Window]:
-    """Accesses that move together share a window. Windows may overlap if no value passes from one to another.
-
-    A memory that is only read gets a copy for every `most` accesses of one loop.
-    """
+def windows(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> list[Window]:
+    """Accesses that move together share a window. Windows may overlap if no value passes from one to another."""
     groups: dict[frozenset[tuple[Value, int]], list[Site]] = {}
     for site in found:
         groups.setdefault(frozenset(_fixed(site, varying).terms.items()), []).append(site)
     stores = [site for site in found if site.access.stores]
     if stores:
+        written = {site for group in groups.values() if any(each.access.stores for each in group) for site in group}
         tied = [
-            key for key, group in groups.items() if any(_feeds(a, b, found, varying) for a, b in product(stores, group))
+            key
+            for key, group in groups.items()
+            if group[0] in written or any(_feeds(a, b, found, varying) for a, b in product(stores, group))
         ]
         merged = {site for key in tied for site in groups.pop(key)}
         return [_window(memory, group, varying) for group in ([s for s in found if s in merged], *groups.values())]
     apart = [_window(memory, group, varying) for group in groups.values()]
-    together = _window(memory, found, varying)
+    together = _window(memory, found, varying) if len(apart) > 1 else apart[0]
     chosen = [together] if together.size <= sum(window.size for window in apart) else apart
-    return [_window(memory, copy, varying) for window in chosen for copy in _copies(window.sites, most)]
+    return chosen
+
+
+def copied(memory: Memory, parts: Sequence[Window], varying: Set[Value], most: int) -> list[Window]:
+    """A window that is only read gets a copy for every `most` accesses of one loop."""
+    copies = []
+    for part in parts:
+        shares: dict[int, list[Site]] = {}
+        for place, site in enumerate(part.sites):
+            shares.setdefault(sum(other.loops == site.loops for other in part.sites[:place]) // most, []).append(site)
+        whole = len(shares) == 1 or any(site.access.stores for site in part.sites)
+        copies += [part] if whole else [_window(memory, share, varying) for share in shares.values()]
+    return copies
 
 
 def _feeds(store: Site, other: Site, found: Sequence[Site], varying: Set[Value]) -> bool:
     above = found.index(store) < found.index(other)
-    return other.access.stores or Meeting(store, other, varying).happens_in_order(first_is_above=above)
-
-
-def _copies(found: Sequence[Site], most: int | None) -> list[list[Site]]:
-    copies: dict[int, list[Site]] = {}
-    for place, site in enumerate(found):
-        rivals = sum(other.loops == site.loops for other in found[:place])
-        copies.setdefault(rivals // most if most else 0, []).append(site)
-    return list(copies.values())
+    return Meeting(store, other, varying).happens_in_order(first_is_above=above)
 
 
 def _fixed(site: Site, varying: Set[Value]) -> Linear:
