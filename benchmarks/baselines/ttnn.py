@@ -27,7 +27,7 @@ def default_matmul(machine: Mesh, batch: int, m: int, k: int, n: int, formats: F
     """What `ttnn.matmul` does with no program config, when every tensor is interleaved in DRAM."""
     rows, columns, depth = (ceil_div(size, TILE) for size in (m, n, k))
     if max(rows, columns) // min(rows, columns) > _NARROW_RATIO or 1 in (rows, columns):
-        return matmul_1d(machine, batch, m, k, n, formats, wide_accumulator)
+        return matmul_1d(machine, batch, m, k, n, formats, wide_accumulator, "n" if columns > rows else "m")
     width, height = machine.grid
     share = ceil_div(rows, height), ceil_div(columns, width)
     depths = _divisors(depth // width) if depth % width == 0 else [1]
@@ -36,14 +36,22 @@ def default_matmul(machine: Mesh, batch: int, m: int, k: int, n: int, formats: F
     )
 
 
-def matmul_1d(machine: Mesh, batch: int, m: int, k: int, n: int, formats: Formats, wide_accumulator: bool) -> Plan:
-    """The result's longer side is split over all the cores, and one core multicasts the operand that they share."""
+def matmul_1d(
+    machine: Mesh, batch: int, m: int, k: int, n: int, formats: Formats, wide_accumulator: bool, axis: str
+) -> Plan:
+    """The default blocks for the 1D program."""
     sizes = {"m": ceil_div(m, TILE), "n": ceil_div(n, TILE)}
-    axis = "n" if sizes["n"] > sizes["m"] else "m"
     share = sizes | {axis: ceil_div(sizes[axis], machine.cores)}
     depths = [2 - ceil_div(k, TILE) % 2]
     blocks = _fitting(machine, (share["m"], share["n"]), depths, formats, wide_accumulator)
-    cores, width = ceil_div(sizes[axis], share[axis]), machine.grid[0]
+    return tuned_matmul_1d(machine, batch, m, n, axis, share[axis], blocks, wide_accumulator)
+
+
+def tuned_matmul_1d(
+    machine: Mesh, batch: int, m: int, n: int, axis: str, share: int, blocks: Blocks, wide_accumulator: bool = False
+) -> Plan:
+    """The 1D program. Each core has `share` tiles along `axis`, and one multicasts the operand that they all need."""
+    cores, width = ceil_div(m if axis == "m" else n, TILE * share), machine.grid[0]
     shared, own = _delivery(Share.XY, "writer"), _delivery(Share.NONE, "reader")
     a, b = (shared, own) if axis == "n" else (own, shared)
     x, y = ((axis, min(cores, width)),), ((axis, ceil_div(cores, width)),)

@@ -2,16 +2,24 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
+from tilewright.diagnostics import InputError, Location
+from tilewright.machine.formats import Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.program import MeshProgram
 from tilewright.mesh.sim.engine import execute
+
+Model = TypeVar("Model", bound=BaseModel)
+LEFT_OUT = "GEMM: left out"
+FORMATS = {"FLOAT32": Format.FP32, "BFLOAT16": Format.BF16, "BFLOAT8_B": Format.BFP8, "BFLOAT4_B": Format.BFP4}
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,10 @@ class Case:
     measured: float
     simulate: Callable[[Mesh], float]
     """Gives the same quantity as `measured`."""
+    is_quick: bool = True
+    """Whether it is simulated fast enough to be fitted to."""
+    shape: tuple[int, ...] = ()
+    """Cross-validation keeps the cases of one shape together."""
 
     def error(self, machine: Mesh) -> float:
         """The logarithm of simulated over measured."""
@@ -29,8 +41,22 @@ class Case:
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="") as stream:
-        return list(csv.DictReader(stream))
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as stream:
+            return list(csv.DictReader(stream))
+    except (OSError, ValueError, csv.Error) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"cannot read the file: {reason}", Location(str(path)), hint="give a CSV file") from None
+
+
+def read_records(path: Path, model: type[Model]) -> Iterator[Model]:
+    for line, row in enumerate(read_rows(path), 2):
+        try:
+            yield model.model_validate({key: value for key, value in row.items() if key and value})
+        except ValidationError as error:
+            fault, hint = error.errors()[0], "docs/accuracy.md describes the columns"
+            message = "".join(f"`{key}`: " for key in fault["loc"]) + fault["msg"].removeprefix("Value error, ")
+            raise InputError(message, Location(str(path), line), hint=hint) from None
 
 
 def kernel_cycles(program: MeshProgram, machine: Mesh) -> float:
@@ -45,6 +71,11 @@ def variant(machine: Mesh, grid: tuple[int, int], page_cycles: float | None = No
     """The machine as an experiment used it."""
     scalar = {} if page_cycles is None else {"page_cycles": page_cycles}
     return machine.changed({"grid": grid, "scalar": scalar, "noc": {"linked_multicast": linked}})
+
+
+def nanoseconds(program: MeshProgram, grid: tuple[int, int], with_launch: bool, machine: Mesh) -> float:
+    cycles = kernel_cycles(program, variant(machine, grid))
+    return (cycles + with_launch * machine.launch_cycles) / machine.clock_ghz
 
 
 def by_group(cases: Iterable[Case]) -> dict[tuple[str, str], list[Case]]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.silicon.cases import Case, kernel_cycles, read_rows, variant
-from tests.sim.programs import X, Y, assemble, matrix
+from benchmarks.silicon.programs import X, Y, assemble, matrix
 from tilewright.ir.index import Expr, call, equal
 from tilewright.machine.files import load_mesh
 from tilewright.machine.mesh import Mesh
@@ -27,6 +27,8 @@ from tilewright.mesh.tensors import Layout
 from tilewright.mesh.tile_ops import Buffer, Tiles
 
 _GRIDS = {"wormhole": (8, 7), "blackhole": (11, 10)}
+_PAGE_CYCLES = {"wormhole": 12, "blackhole": 4}
+"""Fitted: the experiment finds its DRAM pages in a tighter loop than a kernel that walks a block."""
 _MOST_BYTES = 1 << 26
 """Longer experiments only repeat the rates of shorter ones."""
 _TURN = Expr.of("turn")
@@ -57,10 +59,10 @@ def _program(cores: tuple[int, int], network: int, body: Sequence[ir.Statement])
     return assemble(cores, **{"writer" if network else "reader": body})
 
 
-def latencies(folder: Path) -> Iterator[Case]:
+def latencies(path: Path) -> Iterator[Case]:
     """Left out: multicasts from outside their rectangle, which a program cannot state, and those by a whole line at
     once, whose recorded times would have a core receive faster than its port can."""
-    for row in read_rows(folder / "noc_latencies.csv"):
+    for row in read_rows(path):
         multicast, many = row["mechanism"] != "UNICAST", not row["pattern"].startswith("ONE")
         if row["stateful"] == "1" or (multicast and (many or row["loopback"] == "0")):
             continue
@@ -98,11 +100,11 @@ def _latency_program(row: dict[str, str], size: int) -> ir.MeshProgram:
 def _latency(row: dict[str, str], program: ir.MeshProgram, machine: Mesh) -> float:
     # A chain of linked multicasts ends with one that is not linked.
     linked = row["mechanism"] == "MULTICAST_LINKED" and row["num_transactions"] != "1"
-    page_cycles = None if row["memory"] == "DRAM_INTERLEAVED" else 0
+    page_cycles = _PAGE_CYCLES[row["arch"]] if row["memory"] == "DRAM_INTERLEAVED" else 0
     return kernel_cycles(program, variant(machine, _GRIDS[row["arch"]], page_cycles, linked))
 
 
-def traces(folder: Path) -> Iterator[Case]:
+def traces(path: Path) -> Iterator[Case]:
     """Each processor starts when it did, and makes its reads in their recorded order as fast as tracing allows.
 
     That pace is the best that any processor kept, for each size of read. No later issue time is given to the simulator.
@@ -111,7 +113,7 @@ def traces(folder: Path) -> Iterator[Case]:
     cores = {machine.position(x, y): y * 8 + x for y in range(8) for x in range(8)}
     banks = {bank[0]: index for index, bank in enumerate(machine.dram.banks)}
     reads = defaultdict(lambda: defaultdict(list))
-    for flow in read_rows(folder / "npe_trace_flows.csv"):
+    for flow in read_rows(path.with_name("npe_trace_flows.csv")):
         reader, source = (int(flow["sx"]), int(flow["sy"])), (int(flow["dx"]), int(flow["dy"]))
         home = (Layout.L1, Expr(cores[source])) if source in cores else (Layout.DRAM, Expr(banks[source]))
         times = np.linspace(int(flow["first_issue"]), int(flow["last_issue"]), int(flow["count"]))
@@ -124,7 +126,7 @@ def traces(folder: Path) -> Iterator[Case]:
             size = issues[0][1].tensor.format
             paces[size] = min(paces[size], (issues[-1][0] - issues[0][0]) / (len(issues) - 1))
     idle = scalar_cost((), machine).element_cycles
-    for row in read_rows(folder / "npe_traces.csv"):
+    for row in read_rows(path):
         code = [], []
         for (core, network), issues in reads[row["trace"]].items():
             delay = ir.ScalarCode(Expr(1), Expr(round(issues[0][0] / idle)), (), None)
@@ -139,10 +141,10 @@ def _trace(program: ir.MeshProgram, pace: float, machine: Mesh) -> float:
     return kernel_cycles(program, variant(machine, (8, 8), pace - machine.noc.issue_cycles))
 
 
-def dram_rates(folder: Path) -> Iterator[Case]:
+def wormhole_dram_rates(path: Path) -> Iterator[Case]:
     """In GB/s. Left out: dynamic virtual channels, which the vendor's runtime does not use."""
     machine = load_mesh("wormhole").with_cores(8, 10)
-    for row in read_rows(folder / "wh_dram_bandwidth.csv"):
+    for row in read_rows(path):
         if row["vc"] == "Static":
             count, reads, network = int(row["tensix_tiles"].split(",")[0]), "read" in row["direction"], int(row["noc"])
             banks = [index % int(row["dram_channels"]) for index in range(count)]
@@ -155,8 +157,11 @@ def dram_rates(folder: Path) -> Iterator[Case]:
             simulate = partial(_rate, programs, count * 8192 * 32)
             yield Case("wormhole", "DRAM rate by placement", name, float(row["gb_per_s"]), simulate)
 
+
+def blackhole_dram_rates(path: Path) -> Iterator[Case]:
+    """In GB/s, for the first run of each experiment."""
     machine = load_mesh("blackhole")
-    for row in read_rows(folder / "bh_dram_rate_wolfpine.csv"):
+    for row in read_rows(path):
         if row["repeat"] == "0":
             count, size, transfers = (int(row[key]) for key in ("num_readers", "tx_bytes", "num_tx"))
             banks = [index % int(row["distinct_banks"]) for index in range(count)]

@@ -1,40 +1,16 @@
-"""Hand-built programs, for tests and for fitting the simulator to real cards."""
+"""Hand-built programs."""
 
 import math
 
-from tilewright.ir.dtypes import DType
+from benchmarks.silicon.programs import X, Y, assemble, matrix
 from tilewright.ir.index import Expr, call, equal, less
-from tilewright.ir.launch import Memory, View
 from tilewright.machine.formats import TILE, Fidelity, Format
 from tilewright.mesh import program as ir
-from tilewright.mesh.program import MeshProgram, Role
-from tilewright.mesh.tensors import DeviceTensor, Layout
+from tilewright.mesh.tensors import Layout
 from tilewright.mesh.tile_ops import Buffer, Matmul, Pack, Setup, Tiles, Unpack
 
-X, Y = Expr.of(ir.CORE_X), Expr.of(ir.CORE_Y)
 SUB_BLOCKS = [(4, 2), (2, 4), (8, 1), (1, 8), (3, 2), (2, 3), (6, 1), (1, 6), (2, 2), (4, 1), (1, 4), (3, 1), (1, 3)]
 SUB_BLOCKS += [(2, 1), (1, 2), (1, 1)]
-
-
-def matrix(name, rows, columns, format=Format.BF16, layout=Layout.DRAM, shard=None, written=False):
-    """A dense tensor of so many elements."""
-    dtype = {Format.FP32: DType.F32, Format.INT32: DType.I32}.get(format, DType.BF16)
-    memory = Memory(name, dtype, rows * columns, (View(name, 0, (rows, columns), (columns, 1)),), written)
-    return DeviceTensor(memory, 0, (rows, columns), (columns, 1), format, layout, shard)
-
-
-def assemble(cores, reader=(), compute=(), writer=(), *, scalars=None, fidelity=Fidelity.HIFI2, wide=False):
-    """A program with the buffers, tensors and semaphores that its code names."""
-    code = {Role.READER: tuple(reader), Role.COMPUTE: tuple(compute), Role.WRITER: tuple(writer)}
-    statements = [statement for body in code.values() for statement in ir.walk(body)]
-    parts = [value for s in statements for part in (s, *getattr(s, "ops", ())) for value in vars(part).values()]
-    parts = [part.buffer if isinstance(part, Tiles) else part for part in parts]
-    buffers = sorted({part for part in parts if isinstance(part, Buffer)}, key=lambda buffer: buffer.index)
-    tensors = sorted({part for part in parts if isinstance(part, DeviceTensor)}, key=lambda tensor: tensor.name)
-    semaphores = max((getattr(statement, "semaphore", -1) + 1 for statement in statements), default=0)
-    return MeshProgram(
-        "by_hand", cores, tuple(tensors), scalars or {}, tuple(buffers), semaphores, code, fidelity, wide
-    )
 
 
 def multicast_matmul(
@@ -51,14 +27,12 @@ def multicast_matmul(
     wide=False,
     multicast=True,
     resident=False,
-    store=True,
 ):
     """`c = a @ b` as the vendor's 2D program does it. Sizes are in elements, and the blocks, in tiles, divide them.
 
     The left column reads `a` and sends it along the rows, and the top row reads `b` and sends it down the columns.
     `b` goes by the reader and `a` by the writer: the other way round, all of a line's reads would share one link.
     Without `multicast`, each core reads its own operands. With `resident`, `a` and `c` are sharded over the cores.
-    Without `store`, the result stays in its buffer, which is where the vendor puts a sharded one.
     """
     width, height = cores
     rows, inner, columns = m // TILE, k // TILE, n // TILE
@@ -92,7 +66,7 @@ def multicast_matmul(
     stream_a = _stream(read_a, 0, ir.Cores(Expr(), Y, width if multicast else 1, 1), (owner, Y))
     stream_b = _stream(read_b, 2, ir.Cores(X, Expr(), 1, height if multicast else 1), (X, Expr()))
     write = ir.Write(c, row * columns + column, ir.Region(block_m, block_n), c_tiles)
-    output = ir.Wait(c_tiles.buffer), *[write] * store, ir.WriteBarrier(), ir.Pop(c_tiles.buffer)
+    output = ir.Wait(c_tiles.buffer), write, ir.WriteBarrier(), ir.Pop(c_tiles.buffer)
     product = _product(a_tiles, b_tiles, c_tiles, (block_m, block_n, *sub_block), inner // depth, wide)
     return assemble(
         cores,

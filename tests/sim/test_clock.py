@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.sim.programs import X, Y, assemble, matrix, multicast_matmul
+from benchmarks.silicon.programs import X, Y, assemble, matrix
+from tests.sim.programs import multicast_matmul
 from tilewright.diagnostics import CheckError, UnsupportedError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, call, equal

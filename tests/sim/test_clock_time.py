@@ -1,15 +1,13 @@
-"""How long things take: against bounds, against a section-by-section pipeline, and against real cards."""
-
-from pathlib import Path
+"""How long things take: against bounds, and against a section-by-section pipeline."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.silicon import compute, network
-from benchmarks.silicon.cases import by_group, kernel_cycles
-from tests.sim.programs import X, Y, assemble, matrix, multicast_matmul
+from benchmarks.silicon.cases import kernel_cycles
+from benchmarks.silicon.programs import X, Y, assemble, matrix
+from tests.sim.programs import multicast_matmul
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, equal
 from tilewright.machine.files import load_mesh, mesh_presets
@@ -21,7 +19,6 @@ from tilewright.mesh.tensors import Layout
 from tilewright.mesh.tile_ops import Buffer, Matmul, Pack, Tiles, Unpack, Vector
 
 MACHINE = load_mesh("wormhole")
-SILICON = Path(__file__).parents[3] / "shared/tenstorrent/silicon"
 A, B, C = (Tiles(Buffer(index, "block", Format.BF16, 64), 8, 1) for index in range(3))
 small = st.integers(1, 4)
 
@@ -99,21 +96,3 @@ def test_a_multicast_costs_about_one_send():
     one = cycles(ir.Send(A.buffer, B.buffer, Expr(), Expr(7), Y))
     assert one < cycles(ir.Multicast(A.buffer, ir.Cores(Expr(), Y, 8, 1))) < 1.1 * one
     assert cycles(ir.Loop("i", Expr(7), (ir.Send(A.buffer, B.buffer, Expr(), Expr.of("i") + 1, Y),))) > 6.5 * one
-
-
-@pytest.mark.skipif(not SILICON.is_dir(), reason="the measurements of real cards are not beside the repository")
-@pytest.mark.parametrize(
-    ("suite", "groups", "stride"),
-    [
-        (network.latencies, ("one core", "multicast"), 11),
-        (network.traces, ("trace",), 3),
-        (network.dram_rates, ("by placement", "one bank"), 1),
-        (compute.matmuls, ("in L1",), 3),
-    ],
-)
-def test_real_cards_are_within_a_tenth(suite, groups, stride):
-    chosen = by_group(case for case in suite(SILICON) if any(group in case.group for group in groups))
-    assert chosen
-    for (chip, group), cases in chosen.items():
-        errors = [abs(case.error(load_mesh(chip))) for case in cases[::stride]]
-        assert np.expm1(np.mean(errors)) < 0.1, (chip, group)

@@ -81,7 +81,9 @@ class Noc(Record):
     header_bytes: Amount
     """What each packet takes of a link beyond its data."""
     buffer_bytes: Amount
-    """What a router holds of a stalled packet. The rest keeps the links behind it busy."""
+    """What a router holds of a stalled reply or multicast. The rest, or all of a write, keeps its route busy."""
+    merge_penalty: Annotated[float, Field(strict=True, ge=0, le=1)]
+    """The share by which a write's wait grows for each busy link that it joins, as routers take inputs in turn."""
     linked_multicast: bool
     """Whether a multicast's packets share one reservation of their tree, or each makes its own."""
 

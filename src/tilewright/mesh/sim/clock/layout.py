@@ -77,7 +77,7 @@ SCALAR_COST = record("", "element_cycles face_row_cycles element_dram_bytes face
 CONSTANTS = record(
     "width height grid_x cores endpoints links packet_bytes linked_multicast",
     "link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles dram_cycles "
-    "access_cycles turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
+    "merge_penalty access_cycles turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
 )
 
 # The state. `time` is the processor's clock, or for the compute processor its unpacker's. `tile` and `part` say how
@@ -90,7 +90,7 @@ SEMAPHORE = record("value", "time")
 LINK = record("mark", "free busy")
 # `tree` is the multicast instruction and corner whose links the port has listed. `linked` says that it holds them.
 PORT = record("head tail tree corner tree_links depth linked", "time")
-# A multicast's `target` is its lowest corner. `value` is a semaphore's.
+# A multicast's `target` is its lowest corner. `value` is a semaphore's, or how often a write has given way.
 PACKET = record("next processor pc target bytes value", "ready")
 RUN = record("steps limit events values spare marks processor", "dram_bytes")
 

@@ -3,8 +3,8 @@
 A packet waits in order at the port that holds its data: its writer's, or that of the bank or core that is read. When
 it leaves, it books each link of its route in order, from when its head can get there: forwarding is cut-through, so
 on an idle route it holds them all at once. A link cannot let go of a packet until the next has room for it, so
-congestion spreads back along the route, and at last holds up the port. A DRAM bank is one more link, shared by all
-the networks.
+congestion spreads back along the route, and at last holds up the port. Writes all use one virtual channel, so they
+have no such room. A DRAM bank is one more link, shared by all the networks.
 """
 
 from __future__ import annotations
@@ -51,6 +51,9 @@ def transmit(state: State, code: Code, owner: int) -> None:
     packet = state.packets[index]
     actor, op = packet.processor, code.instructions[packet.pc].op
     processor = state.processors[actor]
+    if (op == Op.WRITE or op == Op.SEND) and _gives_way(state, port, packet, processor):
+        schedule(state.agenda, owner, key_of(owner, port.time))
+        return
     if op >= Op.MULTICAST:
         done = _multicast(state, number, packet, code.instructions[packet.pc])
     else:
@@ -70,6 +73,26 @@ def transmit(state: State, code: Code, owner: int) -> None:
     if port.head:
         port.time = max(port.time, state.packets[port.head].ready)
     schedule(state.agenda, owner, key_of(owner, port.time) if port.head else NEVER)
+
+
+@inlined
+def _gives_way(state: State, port: Any, packet: Any, processor: Any) -> bool:
+    """Whether a write lets the traffic now on its route go by before it books. If so, the port waits for that.
+
+    A router takes its inputs in turn, so each busy link that a packet joins multiplies its wait. Near cores thus pull
+    ahead of far ones, and soon stop writing to the same banks. The packet's `value` counts the times that it has lost.
+    """
+    network, source, turns, clear = processor.network, processor.endpoint, 1.0, port.time
+    path, factor = state.paths[network, source, packet.target], 1 + state.constants[0].merge_penalty
+    for step in range(state.hops[network, source, packet.target] + 2):
+        free = state.links[np.uint64(path[np.uint64(step)])].free
+        turns *= factor if free > port.time else 1.0
+        clear = max(clear, free)
+    if packet.value + 2 > turns:
+        return False
+    packet.value += 1
+    port.time = clear
+    return True
 
 
 @inlined
@@ -105,10 +128,10 @@ def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is
         link = state.links[np.uint64(path[np.uint64(step)])]
         link.busy += cycles
         link.free = crossed = max(crossed, link.free + cycles)
-    release = 0.0 if is_read else banked
+    release, slack = (0.0, constants.buffer_cycles) if is_read else (banked, 0.0)
     for step in range(hops + 1, -1, -1):
         link = state.links[np.uint64(path[np.uint64(step)])]
-        link.free = release = max(link.free, release - constants.buffer_cycles)
+        link.free = release = max(link.free, release - slack)
     port.time = max(release, banked if is_read else 0.0)
     port.linked = 0
     return max(crossed, banked) + latency  # type: ignore[no-any-return]

@@ -251,7 +251,8 @@ def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
             return FAULTED
         if not size:
             return DONE
-        if traffic.waiting >= WINDOWS[direction]:
+        # A read's request leaves by the same port as the writes before it.
+        if traffic.waiting >= WINDOWS[direction] or (op == Op.READ and state.traffic[actor, WRITES].waiting):
             processor.awaits = agenda.on_traffic(actor)
             return BLOCKED
         if not _is_next(state, actor):
