@@ -11,7 +11,8 @@ from tilewright.mesh.options import Options, Technique
 from tilewright.mesh.plan import Delivery, Plan, Share
 from tilewright.mesh.tasks import graph as t
 
-_BEYOND_TILELOOM = (Technique.SPLITTING, Technique.FLATTENING, Technique.FACTORING, Technique.SENDERS, Technique.DEPTHS)
+_OURS_ALONE = (Technique.SENDERS, Technique.DEPTHS, Technique.RELAYS, Technique.BOTH_NETWORKS)
+_BEYOND_TILELOOM = (*_OURS_ALONE, Technique.SPLITTING, Technique.FLATTENING, Technique.FACTORING)
 _DECODE_GROUP = 16
 """The most cores that TTNN gives one KV head by default."""
 
@@ -38,7 +39,9 @@ def naive(case: Case, machine: Mesh, options: Options) -> Iterator[Attempt]:
     def pins(number: int, graph: t.TaskGraph) -> Plan:
         return Plan(blocks={axis: 128 for axis in "mnk" if axis in graph.analysis.vector} if case.shapes else {})
 
-    yield Attempt(case.launch, replace(options, without=tuple(set(Technique) - {Technique.FACTORING}), top_k=1), pins)
+    yield Attempt(
+        case.launch, replace(options, without=tuple(sorted({*Technique} - {Technique.FACTORING})), top_k=1), pins
+    )
 
 
 def tileloom(case: Case, machine: Mesh, options: Options) -> Iterator[Attempt]:
@@ -49,7 +52,7 @@ def tileloom(case: Case, machine: Mesh, options: Options) -> Iterator[Attempt]:
 
 def ttnn(case: Case, machine: Mesh, options: Options) -> Iterator[Attempt]:
     """The vendor's distribution of the work. Outside matmuls, our search chooses the block sizes for it."""
-    options = replace(options, without=(Technique.KEEPING, Technique.STAGES, Technique.SENDERS, Technique.DEPTHS))
+    options = replace(options, without=(*_OURS_ALONE, Technique.KEEPING, Technique.STAGES))
     if case.shapes:
         yield Attempt(case.launch, replace(options, without=()), partial(_matmul, case.shapes, machine))
     elif case.family == "decode" and "unequal" not in case.name:

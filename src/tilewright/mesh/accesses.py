@@ -11,7 +11,7 @@ from tilewright.mesh.analysis.nest import Nest, Node
 from tilewright.mesh.check import first_outside
 from tilewright.mesh.footprint import Footprint
 
-_MAY_DISCARD = ("select", "mul", "and", "or", "min", "max", "minimum", "maximum")
+_MAY_DISCARD = ("select", "mask", "mul", "and", "or", "min", "max", "minimum", "maximum")
 
 
 def running(nest: Nest, node: Node) -> list[Expr]:
@@ -21,7 +21,7 @@ def running(nest: Nest, node: Node) -> list[Expr]:
     pending, guards = around | node.free, []
     for loop in loops:
         if loop.counter in pending:
-            guards.append(Expr.of(loop.counter) - loop.count)
+            guards += [Expr.of(loop.counter) - loop.count, -loop.proceeds]
             pending |= loop.count.variables
     return guards
 

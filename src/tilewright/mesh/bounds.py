@@ -83,7 +83,7 @@ def _traffic(graph: TaskGraph) -> Counter[tuple[str, type]]:
 
 
 def _element_bytes(graph: TaskGraph, access: n.Access) -> float:
-    tensors = (tensor for tensor in graph.tensors if tensor.memory == access.memory and not tensor.layout.in_l1)
+    tensors = (tensor for tensor in graph.tensors if tensor.name == access.memory.name and not tensor.layout.in_l1)
     return next((tensor.format.tile_bytes / TILE**2 for tensor in tensors), 0.0)
 
 

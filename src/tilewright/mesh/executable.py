@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,9 @@ from tilewright.mesh.sim.trace import Events, Observer, Timing
 from tilewright.mesh.sim.values import Values
 from tilewright.mesh.tasks.graph import TaskGraph
 from tilewright.target import Effects, Result
+
+MAX_PEEKS = 1 << 16
+"""How often one core may take the same value from data to steer itself. It stops a `while` that never ends."""
 
 
 def depends_on_data(program: MeshProgram) -> bool:
@@ -96,7 +100,18 @@ class MeshExecutable:
             for observer in observers:
                 observer(events)
 
-        timing = execute(self.program, self.machine, launch.scalars, observe, values.peek if values else None)
+        peeks = Counter[tuple[int, int]]()
+
+        def peek(statement: int, core: int) -> int:
+            assert values
+            peeks[statement, core] += 1
+            if peeks[statement, core] > MAX_PEEKS:
+                message = f"a core has taken this decision {MAX_PEEKS:,} times, and we simulate no more"
+                location, hint = self.program.statements[statement][1].location, "check that the loop ends"
+                raise UnsupportedError(message, location, hint=hint)
+            return values.peek(statement, core)
+
+        timing = execute(self.program, self.machine, launch.scalars, observe, peek)
         if monitor:
             monitor.finish(timing)
         return timing

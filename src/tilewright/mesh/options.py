@@ -35,6 +35,9 @@ class Technique(StrEnum):
     """Senders on the diagonal."""
     NETWORKS = "networks"
     """A choice of network for each transfer."""
+    BOTH_NETWORKS = "both-networks"
+    RELAYS = "relays"
+    """Reading and multicasting on different processors."""
     DEPTHS = "depths"
     """Queues of other than two slots."""
 

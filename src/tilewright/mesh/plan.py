@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -20,6 +20,9 @@ Factors = tuple[tuple[str, Count], ...]
 """Axes with the number of cores that each takes along one direction of the mesh, from the coarsest to the finest."""
 
 NO_AXIS = "none"
+RELAY_SLOTS = 2
+WRITER_PERIOD = 4
+"""Reads from DRAM go about three times as fast on the first network, whose routes leave the banks' columns at once."""
 
 
 class Share(StrEnum):
@@ -42,10 +45,21 @@ class Sender(StrEnum):
     """In a group that lies along one direction, the core whose place there matches its other coordinate."""
 
 
+class Processor(StrEnum):
+    """Which processor does a load, and with that which network carries it."""
+
+    READER = "reader"
+    WRITER = "writer"
+    BOTH = "both"
+    """The writer on every fourth core and the reader on the rest, so that the two networks share the traffic."""
+    RELAY = "relay"
+    """The sender's reader reads a block while its writer multicasts the one before."""
+
+
 class Delivery(Record):
     share: Share | None = None
     sender: Sender | None = None
-    processor: Literal["reader", "writer"] | None = None
+    processor: Processor | None = None
     depth: Count | None = None
     """Slots in its queue."""
     keep: str | None = None

@@ -80,6 +80,13 @@ class When(Statement):
 
 
 @dataclass(frozen=True)
+class BreakUnless(Statement):
+    """Leave the loop whose own body this is in, unless the condition holds."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
 class Peek(Statement):
     """Define a variable as the first element of the slot at the front of an int32 queue."""
 
@@ -190,10 +197,14 @@ class Cores:
 
 @dataclass(frozen=True)
 class Multicast(Statement):
-    """Copy the reserved slot to the same address on the other cores."""
+    """Copy the reserved slot to the same address on the other cores.
+
+    With a `source`, copy that queue's front slot there instead, and to this core's own reserved slot too.
+    """
 
     buffer: Buffer
     cores: Cores
+    source: Buffer | None = None
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ class Fetch:
     mask: str
     other: str
     contiguous: bool
-    """Whether the offset is known to grow by one from each column to the next."""
+    """Whether the offset is known to grow by `pitch` from each column to the next, which is less than a face's width."""
+    pitch: int = 1
 
 
 @dataclass(frozen=True)
@@ -111,4 +112,15 @@ class Deposit:
     mask: str
 
 
-Step = Evaluate | Literal | Compute | Get | Fetch | Accumulate | Put | Deposit
+@dataclass(frozen=True)
+class Report:
+    """If `mask` holds, the simulator prints a line or, if it `fails`, stops with it. A card does neither."""
+
+    text: str
+    """A format for the values."""
+    values: tuple[str, ...]
+    mask: str
+    fails: bool
+
+
+Step = Evaluate | Literal | Compute | Get | Fetch | Accumulate | Put | Deposit | Report

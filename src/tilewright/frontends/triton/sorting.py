@@ -19,10 +19,13 @@ def counting_sort(
     else:  # noqa: RET505 - Triton compiles only the branch that a constant condition takes.
         KEPT: tl.constexpr = LENGTH if k is None else k
         rows, at = tl.reshape(x, (x.numel // LENGTH, LENGTH)), tl.arange(0, LENGTH)
-        own, other = rows[:, :, None], rows[:, None, :]
+        bits = rows.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
+        keys = rows
+        if x.dtype.is_floating():  # Integers in the same order, among which a NaN too has a place.
+            keys = tl.where(bits < 0, bits ^ ((1 << (x.dtype.primitive_bitwidth - 1)) - 1), bits)
+        own, other = keys[:, :, None], keys[:, None, :]
         precedes = other > own if descending else other < own
         ranks = tl.sum((precedes | ((other == own) & (at[None, None, :] < at[None, :, None]))).to(tl.int32), 2)
-        bits = rows.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
         chosen = tl.where(ranks[:, None, :] == tl.arange(0, KEPT)[None, :, None], bits[:, None, :], 0)
         ordered = tl.sum(chosen, 2).to(bits.dtype).to(x.dtype, bitcast=True)
         return tl.reshape(ordered, x.shape[:-1] + [KEPT])  # noqa: RUF005 - Triton has no unpacking.

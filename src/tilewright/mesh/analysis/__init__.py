@@ -17,6 +17,7 @@ from tilewright.mesh.analysis.softmax import flatten_softmax
 from tilewright.mesh.analysis.space import recover_space
 from tilewright.mesh.analysis.tails import fill_tiles, shrink_axes
 from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
+from tilewright.mesh.analysis.words import split_words
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
     if not tangled <= reading.tangled:
         return _vectorize(launch, replace(reading, tangled=frozenset(tangled)))
     try:
-        return choose_vector_axes(nest)
+        return choose_vector_axes(split_words(nest))
     except UnsupportedError:
         if not trips:
             raise

@@ -99,6 +99,8 @@ class Lanes:
                 self._join((*batch, m, n), op.addend)
                 self._join((*batch, m, k), op.lhs)
                 self._join((*batch, k, n), op.rhs)
+            case tw.AssertOp() | tw.PrintOp() if op.operands:
+                self._join(self._claim(op, shape_of(op.operands[0])), *op.operands)
             case tw.CombiningOp():
                 dims, axis = self._claim(op, shape_of(op.inputs[0])), op.axis.value.data
                 self._join(dims, *op.inputs)

@@ -7,6 +7,7 @@ on accesses and selects on results. A loop that carries nothing may become an ax
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
@@ -18,13 +19,15 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call, less
 from tilewright.ir.launch import Launch
 from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.combiners import extremum_with_index, plain_reduction
 from tilewright.mesh.analysis.indices import Indices, Point, guards_of, negation, source_of
 from tilewright.mesh.analysis.lanes import Lanes
+from tilewright.mesh.analysis.messages import describe
 from tilewright.mesh.analysis.nest import Nest, Node, apply
+from tilewright.mesh.analysis.whiles import UNKNOWN_TRIPS, rotate_whiles
 
-_REDUCTIONS = {"add": "add", "min": "min", "max": "max", "minimum": "min", "maximum": "max"}
-_UNKNOWN_TRIPS = 2**31 - 1
 _MOST_PARALLEL_TRIPS = 1 << 24
+MAX_VARIABLES = 60
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,9 @@ def runtime_variable(number: int) -> str:
 
 class Lifter:
     def __init__(self, launch: Launch, reading: Reading) -> None:
-        self.launch, self.reading = launch, reading
-        self.lanes = Lanes(launch.kernel.op)
+        self.reading = reading
+        self._kernel, self._whiles = rotate_whiles(launch.kernel.op)
+        self.lanes = Lanes(self._kernel)
         self.indices = Indices(launch.grid, self._define)
         self.extents: dict[str, int] = {}
         self.unordered: set[str] = set()
@@ -86,7 +90,7 @@ class Lifter:
         self._predicates: dict[Block, _Predicate] = {}
         self._numbers = itertools.count(1)
         self._views = {view.parameter: (memory, view) for memory in launch.memories for view in memory.views}
-        self._names = {value: name for name, value in launch.kernel.op.arguments.items()}
+        self._names = {value: name for name, value in self._kernel.arguments.items()}
         for axis in (2, 1, 0):
             self._declare(f"pid{axis}", launch.grid[axis])
         for number, (value, name) in enumerate(self._names.items()):
@@ -94,7 +98,13 @@ class Lifter:
                 self._bind_scalar(value, launch.scalars[name], runtime_variable(number), name in launch.kernel.dynamic)
 
     def lift(self) -> Nest:
-        body = self._effects(self.launch.kernel.op.body.block)
+        body = self._effects(self._kernel.body.block)
+        if len(self.extents) > MAX_VARIABLES:
+            raise UnsupportedError(
+                f"the kernel's tiles and loops have {len(self.extents)} distinct dimensions, and the limit is {MAX_VARIABLES}",
+                location_of(self._kernel),
+                hint="write unrolled stages as a loop",
+            )
         return Nest(body, self.extents, frozenset(axis for axis in self.extents if axis.startswith("lane")))
 
     def _bind_scalar(self, value: SSAValue, number: float, variable: str, dynamic: bool) -> None:
@@ -119,23 +129,24 @@ class Lifter:
         return tuple(Expr() if lane is None else self._declare(f"lane{lane}", self.lanes.sizes[lane]) for lane in lanes)
 
     def _define(self, value: SSAValue, at: Point) -> Expr:
-        data, name = self.node(value, at), f"value{next(self._numbers)}"
+        return self._variable(self.node(value, at))
+
+    def _variable(self, data: Node) -> Expr:
+        name, is_condition = f"value{next(self._numbers)}", data.dtype is DType.BOOL
         self.indices.ranges[name] = DType.I32.limits if data.dtype is DType.I64 else data.dtype.limits
         if data.dtype is not DType.I32:
             data = apply("ucast" if data.dtype is DType.BOOL else "cast", data, dtype=DType.I32)
         self._defines.append(n.Define(name, data, dtype=DType.I32, location=data.location))
-        return less(0, Expr.of(name)) if dtype_of(value) is DType.BOOL else Expr.of(name)
+        return less(0, Expr.of(name)) if is_condition else Expr.of(name)
 
     # Effects
 
     def _effects(self, block: Block) -> tuple[Node, ...]:
         effects: list[Node] = []
         for op in block.ops:
-            if isinstance(op, tw.WhileOp):
-                raise UnsupportedError(
-                    "a `while` loop cannot run on a mesh", location_of(op), hint="write it as a `for` over a range"
-                )
-            if isinstance(op, tw.IfOp):
+            if isinstance(op, tw.AssertOp | tw.PrintOp):
+                effects += self._messages(op)
+            elif isinstance(op, tw.IfOp):
                 effects += self._effects(op.then.block) + self._effects(op.otherwise.block)
             elif any(map(self._is_ordered, op.walk())):
                 unordered = self._as_axis(op) if isinstance(op, tw.ForOp) else None
@@ -143,8 +154,28 @@ class Lifter:
         return tuple(effects)
 
     def _is_ordered(self, op: Operation) -> bool:
-        accesses = tw.LoadOp | tw.StoreOp | tw.AtomicOp
-        return isinstance(op, accesses) and self._views[self._names[op.buffer]][0].written
+        if isinstance(op, tw.LoadOp | tw.StoreOp | tw.AtomicOp):
+            return self._views[self._names[op.buffer]][0].written
+        return isinstance(op, tw.AssertOp | tw.PrintOp)
+
+    def _messages(self, op: tw.AssertOp | tw.PrintOp) -> Iterator[Node]:
+        for number, value in enumerate(op.operands or [None]):
+            at, when = self._point(op) if value else (), self._predicate(op.parent)
+            places = [n.Index(index, dtype=DType.I32) for index in (*map(Expr.of, ("pid0", "pid1", "pid2")), *at)]
+            text, shown = describe(op, number, self.node(value, at) if value else None, len(at))
+            if fails := isinstance(op, tw.AssertOp):
+                when &= self._condition(op.operands[0], at, holds=False)
+            where, defines = location_of(op), tuple(self._defines)
+            yield n.Message(
+                text,
+                (*places, *shown),
+                when.guards,
+                when.mask,
+                fails,
+                dtype=DType.BOOL,
+                location=where,
+                defines=defines,
+            )
 
     def _predicate(self, block: Block | None) -> _Predicate:
         """When a block runs."""
@@ -194,7 +225,9 @@ class Lifter:
         if isinstance(op, tw.StoreOp):
             return store
         repeats = (*map(Expr.of, ("pid0", "pid1", "pid2")), *outer.trips, *at)
-        return store.but(primitive=op.primitive.data, repeats=repeats)
+        return store.but(
+            primitive=op.primitive.data, repeats=repeats, expected=op.expected and self.node(op.expected, at)
+        )
 
     # Loops
 
@@ -204,7 +237,7 @@ class Lifter:
         ranges = self.indices.ranges
         sign = -1 if step.range(ranges)[1] < 0 else 1
         count = call("max", call("div", (stop - start + step) * sign - 1, step * sign, ranges=ranges), 0, ranges=ranges)
-        trip = self._declare(counter, max(min(count.range(ranges)[1], _UNKNOWN_TRIPS), 1))
+        trip = self._declare(counter, max(min(count.range(ranges)[1], UNKNOWN_TRIPS), 1))
         if not count.variables <= self.extents.keys():
             self.indices.plausible[counter] = (0, 1)
         self.indices.known[op.body.block.args[0]] = start + step * trip
@@ -229,7 +262,7 @@ class Lifter:
     def _loop(self, op: tw.ForOp) -> n.Loop:
         counter, where = f"trip{next(self._numbers)}", location_of(op)
         count, _ = self._trips(op, counter)
-        if not count.is_constant:
+        if not count.is_constant or op in self._whiles:
             # The bounds may be garbage on a path that is not taken.
             for guard in self._predicate(op.parent).guards:
                 count = count * less(guard, 0, self.indices.ranges)
@@ -244,10 +277,11 @@ class Lifter:
         initial = tuple(map(self.node, op.initial, points))
         body = self._effects(op.body.block)
         following = tuple(map(self.node, yielded(op.body), points))
-        defines = tuple(self._defines)
-        return n.Loop(
-            counter, count, tuple(carried), initial, following, body, dtype=DType.I32, location=where, defines=defines
-        )
+        proceeds = Expr(1)
+        if op in self._whiles:
+            proceeds = self._variable(_conjunction((carried[-1], *self._predicate(op.parent).masks)))
+        parts = counter, count, tuple(carried), initial, following, body, proceeds
+        return n.Loop(*parts, dtype=DType.I32, location=where, defines=tuple(self._defines))
 
     # Values
 
@@ -323,20 +357,18 @@ class Lifter:
         for place, argument in enumerate(op.combiner.block.args):
             self._given[argument] = n.Parameter(place, dtype=dtype_of(argument))
         combined = tuple(map(self.node, yielded(op.combiner)))
-        if total and (primitive := _plain_reduction(combined)):
+        if total and (primitive := plain_reduction(combined)):
             return n.Reduce(primitive, operands[0], (axis,), dtype=dtype, location=where), home
+        if total and (primitive := extremum_with_index(combined)) and operands[1].dtype is DType.I32:
+            best = n.Reduce(primitive, operands[0], (axis,), dtype=operands[0].dtype, location=where)
+            loses = apply("lt" if primitive == "max" else "gt", operands[0], best, dtype=DType.BOOL, location=where)
+            places = apply("select", loses, n.Constant(DType.I32.limits[1], dtype=DType.I32), operands[1])
+            return (best, n.Reduce("min", places, (axis,), dtype=DType.I32, location=where))[number], home
         reverse = isinstance(op, tw.ScanOp) and bool(op.reverse.value.data)
         walk = (shape_of(op.inputs[0])[dim] - 1 - point[dim],) if reverse else (point[dim],)
         operands = tuple(_relabel(operand, (point[dim],), walk) for operand in operands)
         scan = n.Scan(operands, axis, self.extents[axis], combined, number, total, dtype=dtype, location=where)
         return _relabel(scan, (point[dim],), walk), home
-
-
-def _plain_reduction(combined: tuple[Node, ...]) -> str | None:
-    match combined:
-        case (n.Apply(primitive, (n.Parameter(left), n.Parameter(right)), dtype=dtype),) if left != right:
-            return {"or": "max", "and": "min"}.get(primitive) if dtype is DType.BOOL else _REDUCTIONS.get(primitive)
-    return None
 
 
 def _relabel(value: Node, home: Point, at: Point) -> Node:

@@ -154,6 +154,14 @@ class Scan(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Word(Node):
+    """The low (0) or high (1) word of a 64-bit scan or ordered load, which is done again for each."""
+
+    source: Node
+    half: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Relabel(Node):
     """The operand, with each axis of `over` at the matching index."""
 
@@ -197,6 +205,19 @@ class Store(Access):
     """If given, the value is combined with what is there, atomically, and this node is what was there."""
     repeats: tuple[Expr, ...] = ()
     """The axes over which an atomic happens, whether or not anything else in it varies over them."""
+    expected: Node | None = None
+    """What memory must hold for a compare-and-exchange to store."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Message(Node):
+    """Where the guards and the mask hold, print a line, or fail with it. `text` is a format for the values."""
+
+    text: str
+    values: tuple[Node, ...]
+    guards: tuple[Expr, ...]
+    mask: Node | None
+    fails: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -218,9 +239,20 @@ class Loop(Node):
     initial: tuple[Node, ...]
     following: tuple[Node, ...]
     body: tuple[Node, ...]
+    proceeds: Expr = field(default_factory=lambda: Expr(1))
+    """A condition that is tested before each trip, as by a `while`."""
 
     def _free(self, used: frozenset[str]) -> frozenset[str]:
         return used - {self.counter}
+
+    @property
+    def steering(self) -> frozenset[str]:
+        """What the number of trips depends on."""
+        return Index(self.count + self.proceeds, dtype=self.dtype, defines=self.defines).free - {self.counter}
+
+    def is_plain(self, nest: Nest) -> bool:
+        """Whether it has no effects, and always makes the same trips."""
+        return not self.body and self.count == Expr(nest.extents[self.counter]) and self.proceeds == Expr(1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,6 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.ir.dtypes import DType
 from tilewright.ir.index import ceil_div
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
@@ -122,7 +123,13 @@ def sum_atomics(nest: Nest) -> Nest:
 
 def _as_reduction(atomic: n.Store, nest: Nest) -> tuple[Node, ...]:
     primitive = atomic.primitive or ""
-    if primitive not in ("add", "min", "max") or atomic.indirect or atomic.mask or atomic.defines:
+    if (
+        primitive not in ("add", "min", "max")
+        or atomic.dtype is DType.I64
+        or atomic.indirect
+        or atomic.mask
+        or atomic.defines
+    ):
         return (atomic,)
     over = tuple(axis for axis in nest.axes if axis in atomic.free and axis not in atomic.offset.variables)
     inner = [guard for guard in atomic.guards if guard.variables & set(over)]

@@ -141,7 +141,7 @@ def sum_loops(nest: Nest) -> Nest:
     """
 
     def visit(node: Node) -> Node:
-        if not isinstance(node, n.Result) or node.loop.body or node.loop.count != Expr(nest.extents[node.loop.counter]):
+        if not isinstance(node, n.Result) or not node.loop.is_plain(nest):
             return node
         loop = node.loop
         steps = [_accumulation(*pair, loop) for pair in zip(loop.carried, loop.following, strict=True)]
@@ -189,9 +189,8 @@ def settle_carried(nest: Nest) -> Nest:
     while varies:
         nest, before = nest.rewrite(visit), dict(varies)
         for loop in nest.all(n.Loop):
-            count = n.Index(loop.count, dtype=DType.I32, defines=loop.defines)
             for carried, initial, following in zip(loop.carried, loop.initial, loop.following, strict=True):
-                varies[loop.counter, carried.number] |= initial.free | following.free | count.free
+                varies[loop.counter, carried.number] |= initial.free | following.free | loop.steering
         if varies == before:
             break
     return nest

@@ -17,7 +17,6 @@ from dataclasses import replace
 from functools import cache
 
 from tilewright.ir.dtypes import DType
-from tilewright.ir.index import Expr
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
 from tilewright.mesh.analysis.simplify import identity_of, simplify
@@ -35,7 +34,7 @@ def flatten_softmax(nest: Nest) -> Nest:
 
 def _results(loop: n.Loop, nest: Nest) -> Mapping[int, Node]:
     """Nothing, unless every value that the loop carries is the peak or a rescaled sum."""
-    if loop.body or loop.count != Expr(nest.extents[loop.counter]):
+    if not loop.is_plain(nest):
         return {}
     for number, (carried, following) in enumerate(zip(loop.carried, loop.following, strict=True)):
         if isinstance(following, n.Apply) and following.primitive == "max" and carried in following.operands:

@@ -79,7 +79,7 @@ def shrink_axes(nest: Nest) -> Nest:
     extents = dict(nest.extents)
     for axis in nest.axes:
         binders = [node for node in nest.nodes if axis in node.binds]
-        stores = [store for store in nest.all(n.Store) if axis in store.free]
+        stores = [store for store in nest.nodes if isinstance(store, n.Store | n.Message) and axis in store.free]
         for limit in _limits(nest, axis):
             tail = Tail(nest, axis, limit)
             unused = all(_is_unused(binder, tail) for binder in binders)

@@ -98,8 +98,9 @@ def _choose(nest: Nest) -> Choice:
     frames = Counter(node.free for node in values if not isinstance(node, n.Access))
     accesses, dots = nest.all(n.Access), nest.all(n.Dot)
     spans = {node.free for node in values}
-    steering = [n.Index(loop.count, dtype=loop.dtype, defines=loop.defines) for loop in nest.all(n.Loop)]
-    scalar = frozenset[str]().union(*(node.free for node in (*steering, *nest.all(n.Define))))
+    scalar = frozenset[str]().union(
+        *(loop.steering for loop in nest.all(n.Loop)), *(d.free for d in nest.all(n.Define))
+    )
     forced = whole_axes(nest)
     costs: dict[tuple[n.Access, frozenset[str]], float] = {}
 

@@ -55,6 +55,8 @@ def buffers_of(statement: mp.Statement) -> Iterator[tuple[Buffer, str]]:
     match statement:
         case mp.Reserve() | mp.Push() | mp.Multicast():
             yield statement.buffer, "producer"
+            if isinstance(statement, mp.Multicast) and statement.source:
+                yield statement.source, "consumer"
         case mp.Wait() | mp.Pop() | mp.Peek():
             yield statement.buffer, "consumer"
         case mp.Read() | mp.Pad():

@@ -40,7 +40,7 @@ INBOUND, OUTBOUND = 0, 1
 """A processor's two streams of unfinished operations. Reads and packs are inbound; all that leaves is outbound."""
 
 _FIELDS = (
-    # `subject` is a buffer's index, a semaphore or a stream. `other` is a tensor, a Send's target or a value.
+    # `subject` is a buffer's index, a semaphore or a stream. `other` is a tensor, a second buffer or a value.
     *("kind", "subject", "other"),
     # A block of tiles, with its lowest and highest tile counted from its base, or a rectangle of cores.
     *("layers", "layer_pitch", "rows", "row_pitch", "columns", "column_pitch", "lowest", "highest"),
@@ -95,7 +95,8 @@ class Script:
             case mp.Pad():
                 self._region(Kind.PAD, statement)
             case mp.Multicast():
-                self._rectangle(Kind.MULTICAST, statement.buffer.index, statement.cores)
+                source = statement.source or statement.buffer
+                self._rectangle(Kind.MULTICAST, statement.buffer.index, statement.cores, source.index)
             case mp.MulticastSemaphore():
                 self._rectangle(Kind.FLAG, statement.semaphore, statement.cores)
             case mp.Send(source=source, target=target, x=x, y=y):
@@ -111,8 +112,8 @@ class Script:
             case mp.Sweep():
                 self._sweep(statement)
 
-    def _rectangle(self, kind: Kind, subject: int, cores: mp.Cores) -> None:
-        self._add(kind, subject, x=cores.x, y=cores.y, rows=cores.height, columns=cores.width)
+    def _rectangle(self, kind: Kind, subject: int, cores: mp.Cores, other: int = 0) -> None:
+        self._add(kind, subject, other=other, x=cores.x, y=cores.y, rows=cores.height, columns=cores.width)
 
     def _region(self, kind: Kind, statement: mp.Transfer | mp.Pad, **fields: int | Expr) -> None:
         region, first = statement.region, len(self._edges)

@@ -160,11 +160,11 @@ class Monitor:
 
     def _check_coverage(self) -> None:
         steps = [step for code in self._statements if isinstance(code, mp.ScalarCode) for step in code.steps]
-        unknown = {step.tensor.memory for step in steps if isinstance(step, Deposit)}
-        unknown |= {store.memory for store in self._stores if store.offset is None}
+        unknown = {step.tensor.name for step in steps if isinstance(step, Deposit)}
+        unknown |= {store.memory.name for store in self._stores if store.offset is None}
         tensors = [tensor.memory for tensor in self._program.tensors]
         for memory in dict.fromkeys([*tensors, *(store.memory for store in self._stores)]):
-            if memory.written and memory not in unknown:
+            if memory.written and memory.name not in unknown:
                 stores = [store for store in self._stores if store.memory == memory]
                 if memory in tensors:
                     self._check_tensor(tensors.index(memory), stores)

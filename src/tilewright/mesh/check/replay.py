@@ -360,10 +360,15 @@ def _transmit(s: State, a: Any, v: Array) -> None:
         _fail(run, Fault.SENDER_OUTSIDE, 0, 0, EMPTY)
     slot, begin, end = _held(s, a.subject, spreads) if a.kind in (Kind.MULTICAST, Kind.SEND) else (0, 0, 0)
     source, target, first = s.tiles[begin:end], a.subject, 0
+    loops_back = a.kind == Kind.MULTICAST and a.other != a.subject
     if a.kind == Kind.MULTICAST:
-        _check_landed(s, target, source)
-        first = s.queues[here, target].back * len(source)
-        s.sending[slot], s.operations[operation].multicast = operation, True
+        if loops_back:
+            _, begin, end = _held(s, a.other, False)
+            source, s.queues[here, a.other].draining = s.tiles[begin:end], operation
+        else:
+            _check_landed(s, target, source)
+            s.sending[slot] = operation
+        first, s.operations[operation].multicast = s.queues[here, target].back * len(source), True
     elif a.kind == Kind.SEND:
         target, first = a.other, v[a.base]
         s.queues[here, a.subject].draining = operation
@@ -374,7 +379,7 @@ def _transmit(s: State, a: Any, v: Array) -> None:
         semaphore.outgoing = operation
     for row in range(y, y + a.rows):
         for core in range(row * run.width + x, row * run.width + x + a.columns):
-            if spreads and core == here:
+            if spreads and core == here and not loops_back:
                 continue
             if len(source):
                 _land(s, core, target, first, source, operation)

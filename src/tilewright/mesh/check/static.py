@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from tilewright.diagnostics import CheckError
+from tilewright.ir.dtypes import Array
 from tilewright.ir.index import ceil_div
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import program as mp
@@ -14,7 +17,7 @@ from tilewright.mesh.program import CORE_X, CORE_Y, MeshProgram, Role, Statement
 from tilewright.mesh.scalar_ops import COLUMN, ROW, Deposit, Fetch
 from tilewright.mesh.tensors import DeviceTensor
 
-_ANYWHERE = mp.Let | mp.Loop | mp.When | mp.Peek | mp.Reserve | mp.Push | mp.Wait | mp.Pop
+_ANYWHERE = mp.Let | mp.Loop | mp.When | mp.BreakUnless | mp.Peek | mp.Reserve | mp.Push | mp.Wait | mp.Pop
 
 
 def check_program(program: MeshProgram, machine: Mesh, l1_budget: int | None) -> None:
@@ -114,6 +117,9 @@ def _check_operands(statement: Statement, program: MeshProgram) -> None:
         case mp.Send(source=source, target=target):
             if target not in program.buffers or target.scratch or target.format != source.format:
                 raise _fault(statement, f"needs `{target.name}` to be one of the program's {source.format} queues")
+        case mp.Multicast(buffer=buffer, source=source) if source:
+            if (source.format, source.tiles) != (buffer.format, buffer.tiles):
+                raise _fault(statement, f"needs the slots of `{source.name}` and `{buffer.name}` to be alike")
         case mp.Peek(buffer=buffer) if buffer.format != "int32":
             raise _fault(statement, f"needs int32, and `{buffer.name}` holds {buffer.format}")
     if isinstance(statement, mp.Multicast | mp.MulticastSemaphore):
@@ -134,10 +140,30 @@ def _check_tensor(statement: Statement, tensor: DeviceTensor, program: MeshProgr
         raise _fault(statement, f"writes to `{tensor.name}`, of which the chip holds more than one copy")
 
 
+def _on_cores(body: Iterable[Statement], outer: dict[str, Array], cores: Array) -> Iterator[tuple[Statement, Array]]:
+    """Each statement, with the cores that may run it as far as their coordinates alone decide."""
+    known = dict(outer)
+    for statement in body:
+        yield statement, cores
+        match statement:
+            case mp.Let(name, value) if value.variables <= known.keys():
+                known[name] = value.evaluate(known)
+            case mp.Let(name) | mp.Peek(name):
+                known.pop(name, None)
+            case mp.When(condition, inner) if condition.variables <= known.keys():
+                yield from _on_cores(inner, known, cores & (condition.evaluate(known) != 0))
+            case mp.When(body=inner) | mp.Loop(body=inner):
+                hidden = getattr(statement, "counter", None)
+                yield from _on_cores(inner, {name: known[name] for name in known if name != hidden}, cores)
+
+
 def _check_owners(program: MeshProgram) -> None:
-    """A queue has one producer and one consumer, a scratch buffer one user, and a fence's queue no other."""
-    owners: dict[int, dict[str, Role]] = {buffer.index: {} for buffer in program.buffers}
-    for role, statement in program.statements:
+    """On each core, a queue has one producer and one consumer, scratch one user, and a fence's queue no other."""
+    owners: dict[int, dict[str, dict[Role, Array]]] = {buffer.index: {} for buffer in program.buffers}
+    x, y = np.indices(program.cores)
+    everywhere = np.ones(program.cores, np.bool_)
+    placed = ((r, *found) for r in Role for found in _on_cores(program.code[r], {CORE_X: x, CORE_Y: y}, everywhere))
+    for role, statement, cores in placed:
         for buffer, part in buffers_of(statement):
             if buffer not in program.buffers:
                 raise _fault(statement, f"uses a buffer `{buffer.name}` that the program does not declare")
@@ -145,7 +171,9 @@ def _check_owners(program: MeshProgram) -> None:
                 kind = "a queue" if buffer.scratch else "a scratch buffer"
                 raise _fault(statement, f"needs `{buffer.name}` to be {kind}")
             parts, part = owners[buffer.index], "user" if buffer.scratch else part
-            if parts.setdefault(part, role) != role:
-                raise _fault(statement, f"makes the {role} a second {part} of `{buffer.name}`, after the {parts[part]}")
+            users = parts.setdefault(part, {})
+            users[role] = users.get(role, cores) | cores
+            for other in (other for other in users if other != role and (users[other] & cores).any()):
+                raise _fault(statement, f"makes the {role} a second {part} of `{buffer.name}`, after the {other}")
             if "fence" in parts and len(parts) > 1:
                 raise _fault(statement, f"uses `{buffer.name}` both for data and for a fence")

@@ -17,10 +17,16 @@ from tilewright.mesh.program import MeshProgram, Role
 from tilewright.mesh.schedule import Begin, Finish, Schedule, Scope, Step
 from tilewright.mesh.tasks import graph as t
 
+_OTHER_BUFFERS = 10
+"""Scratch memory, staging, the fence and the boxes of merges."""
+
 
 def lower(graph: t.TaskGraph, plan: Plan, machine: Mesh) -> MeshProgram:
+    """Results take turns in their queues only if there would be too many otherwise, since that limits prefetching."""
     assignment = Assignment(graph, plan)
-    context = Context(assignment, Schedule(graph, assignment.shape), machine)
+    schedule = Schedule(graph, assignment.shape)
+    queues = sum(step.is_queued for step in schedule.steps)
+    context = Context(assignment, schedule, machine, pooled=queues + _OTHER_BUFFERS > machine.limits.buffers)
     _lower_scope(context, context.schedule.root)
     code, storage = context.code.finish(), context.storage
     code[Role.COMPUTE] = insert_fences(code[Role.COMPUTE], lambda: storage.shared("fence", Format.BF16))
@@ -59,6 +65,7 @@ def _lower_scope(context: Context, scope: Scope) -> None:
             if step.is_queued:
                 pop = p.Pop(context.storage.queues[step], location=step.task.location)
                 context.code.add(step.task.result.consumer, pop)
+                context.storage.release(step)
 
 
 def _lower_step(context: Context, step: Step) -> None:
@@ -73,3 +80,6 @@ def _lower_step(context: Context, step: Step) -> None:
             lower_scalar(context, step, task)
         case t.Define():
             lower_define(context, step, task)
+        case t.Test():
+            for role in Role:
+                context.code.add(role, p.BreakUnless(context.walker.value(task.condition), location=task.location))

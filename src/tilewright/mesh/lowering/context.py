@@ -15,13 +15,13 @@ from tilewright.mesh.tasks.units import Units
 
 
 class Context:
-    def __init__(self, assignment: Assignment, schedule: Schedule, machine: Mesh) -> None:
+    def __init__(self, assignment: Assignment, schedule: Schedule, machine: Mesh, *, pooled: bool) -> None:
         self.assignment, self.schedule = assignment, schedule
         self.graph, self.plan = assignment.graph, assignment.plan
         self.register_tiles = Units(machine, self.graph.wide_registers).register_tiles
         self.code = Code(assignment.cores)
         self.walker = Walker(assignment, self.code)
-        self.storage = Storage(assignment, schedule)
+        self.storage = Storage(assignment, schedule, pooled)
 
     def reserve(self, step: Step, role: Role) -> None:
         """Make room for a result, if it goes through a queue."""
@@ -44,6 +44,6 @@ class Context:
             name = f"{producer}_to_{task.result.consumer}"
             self.storage.queues[step] = self.storage.shared(name, task.result.format, 2)
         elif isinstance(user, t.Store):
-            self.storage.queue(step, f"{user.name}_out", self.plan.stores[user.name])
+            self.storage.queue(step, f"{user.name}_out", producer, self.plan.stores[user.name])
         else:
-            self.storage.queue(step, "elements", 1)
+            self.storage.queue(step, "elements", producer, 1)

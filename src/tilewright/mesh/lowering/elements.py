@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call
 from tilewright.machine.formats import Format
@@ -12,6 +13,9 @@ from tilewright.mesh import scalar_ops as s
 from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.schedule import Step
 from tilewright.mesh.tasks import graph as t
+
+MAX_MOVES = 31
+"""Each has a window of its own in one tile of staging memory."""
 
 
 def lower_scalar(context: Context, step: Step, task: t.Scalar) -> None:
@@ -42,7 +46,10 @@ def lower_scalar(context: Context, step: Step, task: t.Scalar) -> None:
     if task.value:
         frame = task.result.frame
         steps.append(s.Put(task.value, storage.tiles(step, frame), *(local.get(axis or "", Expr()) for axis in frame)))
-    moves = any(isinstance(part, s.Fetch | s.Deposit) for part in steps)
+    moves = sum(isinstance(part, s.Fetch | s.Deposit) for part in steps)
+    if moves > MAX_MOVES:
+        message = f"this value needs {moves} accesses that are not of whole tiles, and the limit is {MAX_MOVES}"
+        raise UnsupportedError(message, task.location, hint="write unrolled accesses as a loop")
     staging = storage.shared(f"{task.role}_staging", Format.INT32, scratch=True) if moves else None
     wanted = [*walker.exists(task.needs), *(walker.is_first(task.serves) if task.serves is not None else ())]
     rows, columns = length(task.span[0]) * code.hold(wanted), length(task.span[1], task.columns)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 
 from tilewright.diagnostics import Location
@@ -16,8 +17,10 @@ from tilewright.mesh.tile_ops import Buffer, Tiles
 
 
 class Storage:
-    def __init__(self, assignment: Assignment, schedule: Schedule) -> None:
-        self._assignment = assignment
+    def __init__(self, assignment: Assignment, schedule: Schedule, pooled: bool) -> None:
+        self._assignment, self._pooled = assignment, pooled
+        self._kinds: dict[Step, Hashable] = {}
+        self._idle: dict[Hashable, list[Buffer]] = defaultdict(list)
         self.buffers: list[Buffer] = []
         self.semaphores: dict[object, int] = {}
         self.queues: dict[Step, Buffer] = {}
@@ -48,13 +51,20 @@ class Storage:
             self._shared[name] = self.add(name, kind, 1, None, slots, scratch=scratch)
         return self._shared[name]
 
-    def queue(self, step: Step, name: str, slots: int, *, retained: bool = False) -> Buffer:
-        block = step.task.result
+    def queue(self, step: Step, name: str, producer: str, slots: int, *, retained: bool = False) -> Buffer:
+        block, where = step.task.result, step.task.location
         tiles = self._assignment.area(block.axes)
-        self.queues[step] = self.add(
-            name, block.format, tiles, step.task.location, slots, exact=block.exact, retained=retained
-        )
+        kind = self._kinds[step] = producer, block.consumer, block.format, block.exact, tiles, retained and step
+        if self._pooled and self._idle[kind]:
+            self.queues[step] = self._idle[kind].pop()
+        else:
+            self.queues[step] = self.add(name, block.format, tiles, where, slots, exact=block.exact, retained=retained)
         return self.queues[step]
+
+    def release(self, step: Step) -> None:
+        """Its result has been popped, so another of the same kind may follow it through the queue."""
+        if step in self._kinds:
+            self._idle[self._kinds[step]].append(self.queues[step])
 
     def semaphore(self, use: object) -> int:
         return self.semaphores.setdefault(use, len(self.semaphores))

@@ -5,17 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tilewright.ir.index import Expr, call, equal
 from tilewright.machine.formats import TILE
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Digit, distinguishing_axes, group_size
 from tilewright.mesh.lowering.context import Context
-from tilewright.mesh.plan import Delivery, Sender, Share
+from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD, Delivery, Processor, Sender, Share
 from tilewright.mesh.program import Role
 from tilewright.mesh.schedule import Step
 from tilewright.mesh.tasks import graph as t
-from tilewright.mesh.tile_ops import Buffer
+from tilewright.mesh.tile_ops import Buffer, Tiles
 
 _STAGES = {
     Share.NONE: (),
@@ -40,27 +41,50 @@ def lower_store(context: Context, step: Step, task: t.Store) -> None:
 
 
 def lower_load(context: Context, step: Step, task: t.Load) -> None:
-    code, walker, delivery = context.code, context.walker, context.plan.loads[task.name]
-    role = task.role or Role(delivery.processor or Role.READER)
+    code, delivery = context.code, context.plan.loads[task.name]
+    processor = Processor(task.role or delivery.processor or Processor.READER)
     lap, kept = step.kept_across(delivery.keep)
     slots = math.prod(context.assignment.cuts[axis].trips for axis in lap) if kept else delivery.depth or 1
-    queue = context.storage.queue(step, task.name, slots, retained=bool(kept))
-    group = _Group(context, step, delivery)
-    context.reserve(step, role)
-    with code.when(code.hold(walker.at.trips[axis] - 1 for axis in kept)):
-        with code.when(group.is_sender("xy")):
-            wanted = [*walker.exists(group.apart.difference(kept)), *walker.is_first(task.serves)]
-            _read(context, step, task, role, code.hold(wanted))
-        for number, directions in enumerate(group.stages):
-            with code.when(group.is_sender("".join(group.stages[number + 1 :]))):
-                _multicast(context, group, directions, queue, role)
-    context.hand_over(step, role)
+    queue = context.storage.queue(step, task.name, processor, slots, retained=bool(kept))
+    group, where = _Group(context, step, delivery), task.location
+    stage = None
+    if processor is Processor.RELAY and group.stages:
+        stage = context.storage.add(f"{task.name}_relay", queue.format, queue.tiles, where, RELAY_SLOTS)
+    by_writer = Expr(int(processor is Processor.WRITER or stage is not None))
+    if processor is Processor.BOTH:
+        by_writer = equal(call("rem", Expr.of(p.CORE_X) + Expr.of(p.CORE_Y), WRITER_PERIOD), WRITER_PERIOD - 1)
+    for role, chosen in ((Role.READER, 1 - by_writer), (Role.WRITER, by_writer)):
+        with code.when(chosen):
+            context.reserve(step, role)
+            with code.when(code.hold(context.walker.at.trips[axis] - 1 for axis in kept)):
+                _fetch(context, step, task, group, role, stage, kept)
+            code.add(role, p.Push(queue, location=where))
+    code.add(task.result.consumer, p.Wait(queue, location=where))
 
 
-def _read(context: Context, step: Step, task: t.Load, role: Role, wanted: Expr) -> None:
+def _fetch(
+    context: Context, step: Step, task: t.Load, group: _Group, role: Role, stage: Buffer | None, kept: Iterable[str]
+) -> None:
+    """Fill the reserved slot on all the cores of a group."""
+    code, walker, queue, where = context.code, context.walker, context.storage.queues[step], task.location
+    tiles = context.storage.tiles(step, task.frame)
+    wanted = code.hold([*walker.exists(group.apart.difference(kept)), *walker.is_first(task.serves)])
+    with code.when(group.is_sender("xy")):
+        if stage:
+            code.add(Role.READER, p.Reserve(stage, location=where))
+            _read(context, task, replace(tiles, buffer=stage), Role.READER, wanted)
+            code.add(Role.READER, p.Push(stage, location=where))
+        else:
+            _read(context, task, tiles, role, wanted)
+    for number, directions in enumerate(group.stages):
+        with code.when(group.is_sender("".join(group.stages[number + 1 :]))):
+            _multicast(context, group, directions, queue, role, None if number else stage)
+
+
+def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr) -> None:
     """A block that is not wanted is read as an empty region, which tells the checker that its garbage is meant."""
     code, where, cuts = context.code, task.location, context.assignment.cuts
-    tiles, (edges, whole) = context.storage.tiles(step, task.frame), _edges(context, task, _guards(context, task))
+    edges, whole = _edges(context, task, _guards(context, task))
     region = _region(context, task, (*edges, *_unless(code.all([whole, wanted]))))
     code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
     code.add(role, p.ReadBarrier(location=where))
@@ -152,7 +176,9 @@ def _is_within(digit: Digit, size: int) -> bool:
     return digit.size > 1 and digit.weight < size
 
 
-def _multicast(context: Context, group: _Group, directions: str, queue: Buffer, role: Role) -> None:
+def _multicast(
+    context: Context, group: _Group, directions: str, queue: Buffer, role: Role, source: Buffer | None
+) -> None:
     """Each receiver says that it has room. The sender waits for them all, sends, and says that it has."""
     code, where = context.code, queue.location
     ready, sent = (context.storage.semaphore((use, queue, directions)) for use in ("ready", "sent"))
@@ -163,12 +189,14 @@ def _multicast(context: Context, group: _Group, directions: str, queue: Buffer, 
     with code.when(group.is_sender(directions)):
         code.add(
             role,
+            *([p.Wait(source, location=where)] if source else ()),
             p.WaitSemaphore(ready, width * height - 1, location=where),
             p.SetSemaphore(ready, 0, location=where),
-            p.Multicast(queue, cores, location=where),
+            p.Multicast(queue, cores, source, location=where),
             p.SetSemaphore(sent, 1, location=where),
             p.MulticastSemaphore(sent, cores, location=where),
             p.WriteBarrier(location=where),
+            *([p.Pop(source, location=where)] if source else ()),
         )
     with code.when(1 - group.is_sender(directions)):
         code.add(

@@ -15,6 +15,7 @@ from tilewright.mesh.metalium.sweeps import compute_unit, print_sweep
 from tilewright.mesh.program import (
     CORE_X,
     CORE_Y,
+    BreakUnless,
     Fence,
     Let,
     Loop,
@@ -97,6 +98,8 @@ def _statements(out: Printer, scope: Scope, role: Role, statements: Iterable[Sta
             case When(condition, body):
                 with out.block(f"if ({scope.condition(condition)})"):
                     _statements(out, scope.inner(), role, body)
+            case BreakUnless(condition):
+                out.line(f"if (!({scope.condition(condition)})) break;")
             case Peek(name, buffer):
                 reads = "read_tile_value({}, 0, 0)" if role is Role.COMPUTE else "tw::at<int32_t>(get_read_ptr({}))"
                 out.line(f"const {scope.define(name, DType.I32.limits)} = {reads.format(out.buffer(buffer))};")

@@ -38,6 +38,9 @@ def print_movement(out: Printer, scope: Scope, statement: Statement) -> None:
             _call(out, "noc_async_read_barrier")
         case WriteBarrier():
             _call(out, "tw::write_barrier")
+        case Multicast(buffer, cores, source) if source:
+            buffers = out.buffer(source), out.buffer(buffer)
+            _call(out, "Mesh::relay", *buffers, buffer.bytes // buffer.slots, _cores(scope, cores))
         case Multicast(buffer, cores):
             _call(out, "Mesh::multicast", out.buffer(buffer), buffer.bytes // buffer.slots, _cores(scope, cores))
         case Send(source, target, tile, x, y):

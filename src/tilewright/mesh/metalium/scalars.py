@@ -26,6 +26,7 @@ from tilewright.mesh.scalar_ops import (
     Get,
     Literal,
     Put,
+    Report,
     Step,
 )
 from tilewright.mesh.tensors import DeviceTensor
@@ -98,6 +99,8 @@ class _ScalarPrinter:
                         _stored(self.values[value], tensor.format),
                     )
                     self.out.line(f"if ({self._guard(step)}) {self.memories[step]}.deposit({', '.join(operands)});")
+                case Report():
+                    self.out.line("// A print or an assertion, which only the simulator acts on.")
                 case _:
                     text = self._value(step)
                     self.values[step.name] = _Value(self.scope.fresh(step.name), step.dtype)

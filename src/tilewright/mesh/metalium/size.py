@@ -228,7 +228,7 @@ def _step(step: s.Step, types: dict[str, DType]) -> Iterator[_Piece]:
             yield from _conversion(DType.I64, dtype)
         case s.Literal():
             yield None, 8
-    if not isinstance(step, s.Accumulate | s.Put | s.Deposit):
+    if not isinstance(step, s.Accumulate | s.Put | s.Deposit | s.Report):
         types[step.name] = step.dtype
 
 

@@ -62,7 +62,7 @@ _OURS = {
     DType.F32: _BOTH
     | {"mul", "cast_to_unsigned", "round_bf16", "round_fp16"}
     | {n for n in COMPARISONS if n[0] != "u"},
-    DType.I32: _BOTH | COMPARISONS | {"umin", "umax", "shl", "shr", "ushr", "ucast"},
+    DType.I32: _BOTH | COMPARISONS | {"umin", "umax", "shl", "shr", "ushr", "ucast", "umulhi"},
 }
 
 

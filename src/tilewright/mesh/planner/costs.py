@@ -11,6 +11,7 @@ from typing import Any
 from tilewright.ir.dtypes import Array
 from tilewright.jit import inlined, internal
 from tilewright.machine.formats import FACE, TILE
+from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner import traffic
 from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
@@ -62,7 +63,13 @@ def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any) -> N
         elif item.kind == Kind.MULTICAST:
             read = tables.costs[number - 1]
             cost.role, cost.trips, cost.over = read.role, read.trips, read.over
+            if row[item.gene + r.PROCESSOR] == r.BY_RELAY:
+                cost.role = r.WRITER
+                estimate.l1_bytes += int(RELAY_SLOTS * tiles * item.held_bytes)
             cost.cycles = _multicast(problem, cuts, item, row[item.gene : item.gene + r.LOAD_GENES])
+        elif item.kind == Kind.STAGE:
+            read, send = tables.costs[number - 2], tables.costs[number - 1]
+            cost.role = read.role if read.role == send.role else r.NOBODY
         elif item.kind == Kind.WRITE:
             _write(problem, cuts, item, cost)
         elif item.kind == Kind.SWEEP:
@@ -102,7 +109,7 @@ def _groups(cuts: Array, needs: int, share: int) -> tuple[int, int, int, int]:
 
 
 @internal
-def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, shape: Any) -> None:
+def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, shape: Any, on_both: bool) -> None:
     """Move a block between each group's sender and the tensor's pages."""
     rates, rows, columns = problem.rates[0], cuts[item.rows], cuts[item.columns]
     network, is_read = (0 if cost.role == r.READER else len(problem.paths) - 1), item.kind == Kind.READ
@@ -118,6 +125,9 @@ def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, 
     senders = shape[0] * shape[1] / (shape[2] * shape[3]) * taking_part
     on_link = pages * (item.tile_bytes + rates.header) * rates.link
     crowd = traffic.crowding(problem, network, sender, shape, traffic.READING if is_read else traffic.WRITING)
+    if on_both:
+        other = traffic.crowding(problem, len(problem.paths) - 1, sender, shape, traffic.READING)
+        crowd = max(crowd * (WRITER_PERIOD - 1), other) / WRITER_PERIOD
     banked = 0.0 if item.in_l1 else senders * pages * item.tile_bytes * rates.bank
     shared = banked / (traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks)
     links = on_link * crowd * taking_part if not item.in_l1 and crowd > 1 else 0.0
@@ -136,7 +146,11 @@ def _load(problem: Problem, tables: Tables, number: int, genes: Array) -> int:
         genes[r.SHARE] = r.ALONG_X if shape[2] > 1 else r.ALONG_Y if shape[3] > 1 else r.NONE
     if genes[r.SHARE] == r.NONE or (genes[r.SHARE] >= r.RECTANGLE and genes[r.SENDER] == r.DIAGONAL):
         genes[r.SENDER] = r.FIRST
-    cost.role = genes[r.PROCESSOR] = genes[r.PROCESSOR] if item.role < 0 else item.role
+    if item.role >= 0:
+        genes[r.PROCESSOR] = r.BY_READER if item.role == r.READER else r.BY_WRITER
+    elif genes[r.PROCESSOR] == (r.BY_RELAY if genes[r.SHARE] == r.NONE else r.BY_BOTH):
+        genes[r.PROCESSOR] = r.BY_READER
+    cost.role = r.WRITER if genes[r.PROCESSOR] == r.BY_WRITER else r.READER
     cost.slots = genes[r.DEPTH] = genes[r.DEPTH] if item.slots > 1 else 1
     if genes[r.KEEP] < 0 or not tables.laps[number, genes[r.KEEP], 1]:
         genes[r.KEEP] = -1
@@ -145,7 +159,7 @@ def _load(problem: Problem, tables: Tables, number: int, genes: Array) -> int:
         cost.trips, cost.slots, genes[r.DEPTH] = Trips.FIRST.value, 1, 1
         for axis in range(len(cuts)):
             cost.slots *= cuts[axis].trips if cost.lap >> axis & 1 else 1
-    _transfer(problem, cuts, item, cost, genes[r.SENDER], shape)
+    _transfer(problem, cuts, item, cost, genes[r.SENDER], shape, genes[r.PROCESSOR] == r.BY_BOTH)
     for axis, other in ((item.rows, item.columns), (item.columns, item.rows)):
         if axis >= 0 and item.padded >> axis & 1:
             filled = cuts[other].used * item.tile_bytes * item.per_tile / TILE
@@ -158,7 +172,7 @@ def _multicast(problem: Problem, cuts: Array, item: Any, genes: Array) -> float:
     rates, share = problem.rates[0], genes[r.SHARE]
     if share == r.NONE:
         return 0.0
-    network = 0 if genes[r.PROCESSOR] == r.READER else len(problem.paths) - 1
+    network = 0 if genes[r.PROCESSOR] == r.BY_READER else len(problem.paths) - 1
     width, height, across, down = _groups(cuts, item.needs, share)
     size = cuts[item.rows].block * cuts[item.columns].block * item.held_bytes
     packets, cycles = math.ceil(size / rates.packet), 0.0
@@ -178,7 +192,7 @@ def _multicast(problem: Problem, cuts: Array, item: Any, genes: Array) -> float:
 def _write(problem: Problem, cuts: Array, item: Any, cost: Any) -> None:
     """A tile that the tensor's edge cuts goes as rows of faces, each a packet."""
     rates = problem.rates[0]
-    _transfer(problem, cuts, item, cost, r.FIRST, _groups(cuts, item.needs, r.NONE))
+    _transfer(problem, cuts, item, cost, r.FIRST, _groups(cuts, item.needs, r.NONE), False)
     rows = 1 if item.rows < 0 else problem.variables[item.rows].extent % TILE
     columns = 0 if item.columns < 0 else problem.variables[item.columns].extent % TILE
     packets = 2 * rows * cuts[item.columns].used / cuts[item.rows].trips

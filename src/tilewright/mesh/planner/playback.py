@@ -15,6 +15,8 @@ from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.records import Kind, Op, Problem, Tables, Trips
 
 _OUTER_TRIPS, _INNER_TRIPS = (2, 4), (8, 12)
+_MOST_CORNERS = 16
+"""A schedule with more long loops than this allows is judged by its bound alone."""
 
 
 @internal
@@ -59,7 +61,7 @@ def play(problem: Problem, tables: Tables) -> float:
     for variable in range(len(cuts)):
         low, high = _lengths(cuts[variable].count, outer >> variable & 1)
         shortened, corners = shortened | (low < high) << variable, corners << (low < high)
-    for corner in range(corners):
+    for corner in range(corners if corners <= _MOST_CORNERS else 0):
         weight = 1.0
         for variable in range(len(cuts)):
             low, high = _lengths(cuts[variable].count, outer >> variable & 1)

@@ -14,11 +14,13 @@ from tilewright.jit import record
 
 # The genes of a row. A block size for each axis follows, then each load's genes, then each store's depth.
 LAYOUT, ORDER, FAN_IN, BLOCKS = range(4)
-# A load's genes. They number the members of `Share`, `Sender` and `Role`; `KEEP` is an axis.
+# A load's genes. They number the members of `Share`, `Sender` and `Processor`; `KEEP` is an axis.
 SHARE, SENDER, PROCESSOR, DEPTH, KEEP, LOAD_GENES = range(6)
 NONE, ALONG_X, ALONG_Y, RECTANGLE, X_THEN_Y, Y_THEN_X = range(6)
 FIRST, LAST, DIAGONAL = range(3)
+BY_READER, BY_WRITER, BY_BOTH, BY_RELAY = range(4)
 READER, COMPUTE, WRITER = range(3)
+NOBODY = -1
 
 
 class Kind(IntEnum):
@@ -29,6 +31,7 @@ class Kind(IntEnum):
     SWEEP = 4
     MERGE = 5
     SCALAR = 6
+    STAGE = 7
 
 
 class Trips(IntEnum):

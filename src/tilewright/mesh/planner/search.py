@@ -15,6 +15,7 @@ import numpy as np
 
 from tilewright.diagnostics import PlanError
 from tilewright.ir.dtypes import Array
+from tilewright.mesh.options import Technique
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.model import Model
@@ -145,15 +146,17 @@ class Search:
             for start in range(min(len(loads), 2)):
                 changes = [(gene + r.PROCESSOR, -1) for gene in loads[start::2]] + [(g + r.SENDER, -1) for g in loads]
                 yield self._with(rows, changes)
+            if Technique.RELAYS not in space.without:
+                yield self._with(rows, [(gene + part, -2) for gene in loads for part in (r.PROCESSOR, r.SENDER)])
             for order in space.domains[r.ORDER][:2]:
                 yield self._with(rows, [(r.ORDER, order), *((gene + r.KEEP, -1) for gene in loads)])
-            yield self._with(rows, [(gene, 1 % len(space.domains[gene])) for gene in space.store_genes.values()])
+            yield self._with(rows, [(gene, 1) for gene in space.store_genes.values()])
 
     def _with(self, rows: Array, changes: Sequence[tuple[int, int]]) -> Array:
         """Each change gives a gene, and a place in its domain."""
         rows = rows.copy()
         for gene, place in changes:
-            rows[:, gene] = self.space.domains[gene][place]
+            rows[:, gene] = self.space.domains[gene][place % len(self.space.domains[gene])]
         return rows
 
     def _moves(self, row: Array) -> Iterator[Array]:

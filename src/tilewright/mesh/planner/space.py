@@ -17,11 +17,10 @@ from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.vectorize import trips_of
 from tilewright.mesh.assignment import digits
 from tilewright.mesh.options import Options, Technique
-from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Plan, Sender, Share
+from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Plan, Processor, Sender, Share
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.layouts import factorings, rank_layouts
 from tilewright.mesh.planner.rates import Rates
-from tilewright.mesh.program import Role
 from tilewright.mesh.tasks import graph as t
 
 _FAN_INS = (2, 3, 4, 8)
@@ -32,7 +31,7 @@ class Space:
     """`domains` lists the values of each gene but the blocks, with the usual one first."""
 
     def __init__(self, rates: Rates, options: Options, layouts: int) -> None:
-        self.graph, self.machine, self._without = rates.graph, rates.machine, options.without
+        self.graph, self.machine, self.without = rates.graph, rates.machine, options.without
         self.pins = pins = options.plan
         analysis, nest = self.graph.analysis, self.graph.analysis.nest
         self.axes = nest.axes
@@ -44,10 +43,10 @@ class Space:
         self._shareable = {axis: size for axis, size in self.sizes.items() if self._may_share(axis)}
         self._check_pins()
         self.trips = {loop.counter: _trips(nest, loop) for loop in self.graph.loops}
-        splits = Technique.SPLITTING not in self._without
+        splits = Technique.SPLITTING not in self.without
         free = {axis: size for axis, size in self._shareable.items() if splits or axis not in nest.bound}
         ways = [
-            factorings(free, side, Technique.FACTORING not in self._without) if pinned is None else [pinned]
+            factorings(free, side, Technique.FACTORING not in self.without) if pinned is None else [pinned]
             for pinned, side in zip((pins.x, pins.y), self.machine.grid, strict=True)
         ]
         sizes = {**self.sizes, **{counter: mean for counter, (mean, _) in self.trips.items()}}
@@ -87,17 +86,20 @@ class Space:
         return not is_steering and not any(task.ordered for used in users for task in used)
 
     def _given(self, technique: Technique, *values: int) -> tuple[int, ...]:
-        return () if technique in self._without else values
+        return () if technique in self.without else values
 
     def _deliveries(self, load: t.Load, pin: Delivery) -> list[Sequence[int]]:
         stages = self._given(Technique.STAGES, r.X_THEN_Y, r.Y_THEN_X)
         shares = (*self._given(Technique.MULTICAST, r.RECTANGLE, r.ALONG_X, r.ALONG_Y, *stages), r.NONE)
+        others = (*self._given(Technique.BOTH_NETWORKS, r.BY_BOTH), *self._given(Technique.RELAYS, r.BY_RELAY))
         keeps = [self.number(axis) for axis in self.graph.analysis.parallel if axis not in load.needs]
         kept = None if pin.keep is None else -1 if pin.keep == NO_AXIS else self.number(pin.keep)
         return [
             _either(r.NONE if load.ordered else _place(pin.share, Share), shares),
             _either(_place(pin.sender, Sender), (r.FIRST, r.LAST, *self._given(Technique.SENDERS, r.DIAGONAL))),
-            _either(_place(pin.processor, Role), (r.READER, *self._given(Technique.NETWORKS, r.WRITER))),
+            _either(
+                _place(pin.processor, Processor), (r.BY_READER, *others, *self._given(Technique.NETWORKS, r.BY_WRITER))
+            ),
             _either(pin.depth, (2, *self._given(Technique.DEPTHS, 1, 3, 4))),
             _either(kept, (-1, *self._given(Technique.KEEPING, *keeps))),
         ]
@@ -130,7 +132,7 @@ class Space:
             loads[name] = Delivery(
                 share=list(Share)[share],
                 sender=list(Sender)[sender],
-                processor="reader" if processor == r.READER else "writer",
+                processor=list(Processor)[processor],
                 depth=depth,
                 keep=self.axes[keep] if keep >= 0 else NO_AXIS,
             )
@@ -216,7 +218,7 @@ def _block_sizes(share: int, most: int) -> tuple[int, ...]:
 
 def _trips(nest: n.Nest, loop: t.Loop) -> tuple[float, float]:
     """The mean and the most, over a sample of the points where the loop starts."""
-    if not loop.count.variables <= nest.extents.keys():
+    if not loop.count.variables <= nest.extents.keys() or nest.extents[loop.counter] > trips_of(nest, loop.counter):
         return (trips_of(nest, loop.counter),) * 2
     generator = np.random.default_rng(0)
     points = {

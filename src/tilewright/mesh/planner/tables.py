@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.ir.index import Expr
 from tilewright.machine.formats import TILE, Format
 from tilewright.mesh.assignment import distinguishing_axes
+from tilewright.mesh.plan import RELAY_SLOTS
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.planner.records import Kind, Op, Tables, Trips
@@ -140,8 +141,11 @@ class _Writer:
         read = self._queues[step] = self.item(Kind.READ, task.frame, role=_ROLES.get(task.role or "", -1), **fields)  # type: ignore[arg-type]
         sharing = {"gene": fields["gene"], "needs": fields["needs"], "held_bytes": fields["tile_bytes"]}
         self.item(Kind.MULTICAST, task.frame, **sharing)
-        self.script += [(Op.RESERVE, read, read), (Op.WORK, read, 0), (Op.WORK, read + 1, 0)]
-        self._hand_over(step, read)
+        # Only a relay waits for room in the stage. Any other load runs `gate`, and waits for room in its queue.
+        send, gate = read + 1, self.item(Kind.STAGE, task.frame, slots=RELAY_SLOTS)
+        self.script += [(Op.RESERVE, read, gate), (Op.RESERVE, gate, read), (Op.WORK, read, 0), (Op.PUSH, read, gate)]
+        self.script += [(Op.WAIT, send, gate), (Op.RESERVE, send, read), (Op.WORK, send, 0), (Op.POP, send, gate)]
+        self._hand_over(step, send)
         for axis in () if task.ordered else self.shape.waves:
             lap, waves = step.kept_across(axis)
             self.laps[read, self.space.number(axis)] = self.mask(lap), self.mask(waves)

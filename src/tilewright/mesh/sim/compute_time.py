@@ -187,8 +187,8 @@ def scalar_cost(steps: Iterable[scalar_ops.Step], machine: Mesh) -> ScalarCost:
                 trip = noc.read_cycles + sum(noc.size) * noc.hop_cycles + in_dram * machine.dram.latency_cycles
                 size = max(step.tensor.format.tile_bytes // (4 * FACE), machine.dram.read_alignment)
                 cycles[0] += unit.access_cycles
-                cycles[step.contiguous] += issue + trip
-                dram_bytes[step.contiguous] += in_dram * size
+                cycles[step.contiguous] += step.pitch * (issue + trip)
+                dram_bytes[step.contiguous] += step.pitch * in_dram * size
             case scalar_ops.Deposit():
                 cycles[0] += unit.access_cycles + issue
                 dram_bytes[0] += 0 if step.tensor.layout.in_l1 else machine.dram.write_alignment

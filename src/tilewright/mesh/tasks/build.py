@@ -224,6 +224,7 @@ class Builder:
         return self._add(t.Compute(block=block, inputs=(source,), ops=ops, registers=registers, location=node.location))
 
     def _scalar(self, node: Node, want: Want, role: Role = Role.READER) -> Task:
+        result, node = node, node.source if isinstance(node, n.Word) else node
         accesses = [found for found in n.reachable([node]) if isinstance(found, n.Access)]
         along = (axis for access in reversed(accesses) for axis in self.vector if n.step_along(access, axis) == 1)
         column = node.axis if isinstance(node, n.Scan) else next((a for a in along if a in node.free), None)
@@ -235,9 +236,9 @@ class Builder:
         if isinstance(node, n.Relabel):
             value = writer.relabel(node, self.block(node.operand, Want("elements", consumer=Role.WRITER)))
         else:
-            value = writer.compute(node)
+            value = writer.compute(result)
         inputs = tuple(step.task for step in writer.steps if isinstance(step, t.Element))
-        is_ordered = isinstance(node, n.Access) and node.order > 0
+        is_ordered = isinstance(node, n.Message) or (isinstance(node, n.Access) and node.order > 0)
         task = t.Scalar(
             role=Role.WRITER if inputs or is_ordered else role,
             span=span,
@@ -246,9 +247,9 @@ class Builder:
             columns=node.length if isinstance(node, n.Scan) else None,
             location=node.location,
         )
-        if not isinstance(node, n.Store) or self._is_used(node):
+        if self._is_used(node) if isinstance(node, n.Store) else not isinstance(node, n.Message):
             frame = self._frame(node, span)
-            task.block, task.value = want.block(frame, self.units.format_of(node), None not in frame), value
+            task.block, task.value = want.block(frame, self.units.format_of(result), None not in frame), value
         self._add(task, *writer.nodes, binds=set(node.binds) - node.free)
         task.needs |= node.free & self.nest.extents.keys()
         return task
@@ -343,7 +344,7 @@ class Builder:
             task = self._make(node, Want("vector"))
         if not isinstance(node, n.Loop) or node.body:
             task.ordered, task.needs = True, task.needs | self.parallel | counters
-        if isinstance(task, t.Scalar) and isinstance(node, n.Access):
+        if isinstance(task, t.Scalar):
             task.serves = self.effects.serves(node)
         self._primary[node] = task
         return task
@@ -359,6 +360,9 @@ class Builder:
         carries = tuple(carry for c in loop.carried if isinstance(carry := self._primary[c], t.Carry))
         initial = tuple(map(self._filled, loop.initial, wants))
         body = tuple(self.effect(effect, counters | {loop.counter}) for effect in loop.body)
+        if not loop.proceeds.is_constant:
+            test = t.Test(condition=loop.proceeds, needs=frozenset({loop.counter}), location=loop.location)
+            body = (self._add(test, n.Index(loop.proceeds, dtype=DType.BOOL, defines=loop.defines)), *body)
         for task, carry in zip(initial, carries, strict=True):
             task.into = carry
         updates = self._updates(dict(zip(carries, map(self._filled, loop.following, wants), strict=True)))
@@ -367,7 +371,7 @@ class Builder:
         task_loop = t.Loop(
             counter=loop.counter,
             count=loop.count,
-            steered_by=count.free,
+            steered_by=loop.steering,
             carries=carries,
             initial=initial,
             body=(*body, *updates),

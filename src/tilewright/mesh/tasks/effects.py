@@ -20,7 +20,7 @@ class Effects:
         self._ordered = ordered_accesses(nest)
         self._looped = {found for loop in nest.all(n.Loop) for found in loop.body}
         self._sinks: dict[Node, list[Node]] = {}
-        for sink in (*nest.all(n.Store), *nest.all(n.Loop), *nest.all(n.Define)):
+        for sink in (*nest.all(n.Store), *nest.all(n.Loop), *nest.all(n.Define), *nest.all(n.Message)):
             for source in reachable([sink]):
                 self._sinks.setdefault(source, []).append(sink)
 
@@ -30,7 +30,7 @@ class Effects:
             return True
         return not all(isinstance(sink, n.Store) and guard in sink.guards for sink in self._sinks.get(load, ()))
 
-    def serves(self, access: n.Access) -> frozenset[str]:
+    def serves(self, access: Node) -> frozenset[str]:
         return access.free.union(*(sink.free for sink in self._sinks.get(access, ()) if not _holds(sink, access)))
 
     def role(self, load: n.Load) -> Role | None:
@@ -49,6 +49,7 @@ class Effects:
         return max(frames, key=lambda frame: (len(axes.intersection(frame)), None not in frame), default=(None, None))
 
 
-def _holds(sink: Node, access: n.Access) -> bool:
+def _holds(sink: Node, access: Node) -> bool:
     """Whether a loop has a store in its body, as opposed to using what a load gives."""
-    return isinstance(sink, n.Loop) and isinstance(access, n.Store) and not access.primitive
+    is_effect = isinstance(access, n.Message) or (isinstance(access, n.Store) and not access.primitive)
+    return isinstance(sink, n.Loop) and is_effect

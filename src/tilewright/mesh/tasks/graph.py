@@ -207,6 +207,13 @@ class Loop(Task):
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
+class Test(Task):
+    """Ends the loop that it starts the body of, unless a condition holds. Its inputs define the variables of that."""
+
+    condition: Expr
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
 class Outcome(Task):
     """A carry after its loop, which is the one input."""
 

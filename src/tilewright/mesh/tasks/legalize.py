@@ -25,6 +25,8 @@ def legalize(analysis: Analysis) -> Analysis:
             fits = all(max(map(abs, total.range(ranges))) < 1 << 30 for total in node.value.sums())
             split = separate(node, axes[0], axes[1], fits)
             return split.but(operands=tuple(map(visit, split.operands))) if isinstance(split, n.Apply) else node
+        if isinstance(node, n.Apply) and node.primitive == "cast" and node.dtype is DType.BOOL:
+            return node.but(primitive="ne", operands=(*node.operands, n.Constant(0, dtype=node.operands[0].dtype)))
         if isinstance(node, n.Load) and not node.order:
             return _unmasked(node, axes)
         if (

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tilewright.diagnostics import InputError, UnsupportedError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import ceil_div
-from tilewright.ir.launch import Memory
-from tilewright.machine.formats import Format
+from tilewright.ir.launch import Memory, View
+from tilewright.machine.formats import TILE, Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
@@ -56,6 +57,9 @@ class Placement:
     def tensor(self, access: n.Access, *, dense: bool = False) -> DeviceTensor:
         memory = access.memory
         shape = self._dense[memory.name] if dense else self.tilings[access].shape
+        if memory.dtype is DType.I64:
+            memory = _in_words(memory)
+            shape = Shape(0, (ceil_div(max(memory.size, 1), TILE), TILE), (TILE, 1))
         tensor = self._tensors.setdefault((memory.name, shape), self._tensor(memory, shape))
         if memory.dtype is DType.F64:
             raise UnsupportedError(
@@ -93,3 +97,11 @@ class Placement:
             case Layout.L1_BLOCK:
                 return ceil_div(rows, self._machine.grid[1]), ceil_div(columns, self._machine.grid[0])
         return None
+
+
+def _in_words(memory: Memory) -> Memory:
+    """The same bytes as 32-bit integers, which are the widest that the chip stores."""
+    views = (
+        View(v.parameter, 2 * v.start, (*v.shape, 2), (*(2 * step for step in v.strides), 1)) for v in memory.views
+    )
+    return replace(memory, dtype=DType.I32, size=2 * memory.size, views=tuple(views))

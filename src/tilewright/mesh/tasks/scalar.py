@@ -7,10 +7,12 @@ from typing import cast
 
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call
+from tilewright.machine.formats import FACE
 from tilewright.mesh import scalar_ops as s
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Node, apply
 from tilewright.mesh.analysis.views import Frame
+from tilewright.mesh.analysis.words import words_of
 from tilewright.mesh.tasks.graph import Element, Task, origin
 from tilewright.mesh.tensors import DeviceTensor
 
@@ -66,12 +68,17 @@ class ScalarWriter:
                 assert node.dtype in _EVALUATED
                 return self._add(lambda name: s.Evaluate(name, node.dtype, index))
             case n.Apply(primitive, operands):
-                names = tuple(map(self.value, operands))
-                return self._add(lambda name: s.Compute(name, node.dtype, primitive, names))
+                return self._apply(primitive, node.dtype, *map(self.value, operands))
             case n.Load():
                 return self._fetch(node, *self._address(node))
             case n.Store():
                 return self._store(node)
+            case n.Word(source, half):
+                whole, shift = self.compute(source), self.value(n.Constant(32 * half, dtype=source.dtype))
+                return self._apply("cast", node.dtype, self._apply("shr", source.dtype, whole, shift))
+            case n.Message(text, values, guards, mask, fails):
+                self.steps.append(s.Report(text, tuple(map(self.value, values)), self._mask(node, guards, mask), fails))
+                return ""
         assert isinstance(node, n.Scan)
         return self._scan(node)
 
@@ -79,30 +86,66 @@ class ScalarWriter:
         self.steps.append(step(name := self._name()))
         return name
 
+    def _apply(self, primitive: str, dtype: DType, *operands: str) -> str:
+        return self._add(lambda name: s.Compute(name, dtype, primitive, operands))
+
+    def _mask(self, node: Node, guards: tuple[Expr, ...], mask: Node | None) -> str:
+        masks = [part for part in (n.all_hold(guards, node) if guards else None, mask) if part]
+        return self.value(apply("and", *masks) if masks[1:] else masks[0] if masks else n.Constant(1, dtype=DType.BOOL))
+
     def _address(self, access: n.Access) -> tuple[str, str]:
         dtype = access.indirect.dtype if access.indirect else DType.I32
         offset: Node = n.Index(access.offset, dtype=dtype, defines=access.defines)
         if access.indirect:
             offset = apply("add", offset, access.indirect) if access.offset != Expr() else access.indirect
         guards = (*access.guards, *access.assumed) if isinstance(access, n.Load) else access.guards
-        masks = [mask for mask in (n.all_hold(guards, access) if guards else None, access.mask) if mask]
-        mask = apply("and", *masks) if len(masks) == 2 else masks[0] if masks else n.Constant(1, dtype=DType.BOOL)
-        return self.value(offset), self.value(mask)
+        return self.value(offset), self._mask(access, guards, access.mask)
 
     def _fetch(self, access: n.Access, offset: str, mask: str) -> str:
-        other = self.value(n.Constant(access.other if isinstance(access, n.Load) else 0, dtype=access.dtype))
-        column, tensor = self._span[1], self._dense(access)
-        contiguous = column is not None and n.step_along(access, column) == 1
-        return self._add(lambda name: s.Fetch(name, access.dtype, tensor, offset, mask, other, contiguous))
+        other = (
+            int(access.other)
+            if isinstance(access, n.Load) and access.dtype is DType.I64
+            else getattr(access, "other", 0)
+        )
+        step = n.step_along(access, self._span[1]) if self._span[1] else None
+        if access.dtype is not DType.I64:
+            return self._element_at(access, offset, mask, n.Constant(other, dtype=access.dtype), step)
+        low, high = (
+            self._element_at(access, place, mask, n.Constant(word, dtype=DType.I32), step and 2 * step)
+            for place, word in zip(self._word_offsets(offset), words_of(other), strict=True)
+        )
+        shifted = self._apply("shl", DType.I64, self._apply("cast", DType.I64, high), self._wide(32))
+        return self._apply("or", DType.I64, shifted, self._apply("ucast", DType.I64, low))
+
+    def _element_at(self, access: n.Access, offset: str, mask: str, other: n.Constant, step: int | None) -> str:
+        tensor, absent, near = self._dense(access), self.value(other), step is not None and abs(step) < FACE
+        pitch = max(abs(step or 0), 1) if near else 1
+        return self._add(lambda name: s.Fetch(name, other.dtype, tensor, offset, mask, absent, near, pitch))
+
+    def _wide(self, number: int) -> str:
+        return self.value(n.Constant(number, dtype=DType.I64))
+
+    def _word_offsets(self, offset: str) -> tuple[str, str]:
+        """A 64-bit integer lies in its tensor as two words, the low one first."""
+        low = self._apply("shl", DType.I64, self._apply("cast", DType.I64, offset), self._wide(1))
+        return low, self._apply("add", DType.I64, low, self._wide(1))
 
     def _store(self, store: n.Store) -> str:
         """Returns what an atomic found there."""
         (offset, mask), value = self._address(store), self.value(store.value)
         before = self._fetch(store, offset, mask) if store.primitive else value
-        if (primitive := store.primitive) and primitive != "exchange":
-            operands = (before, value)
-            value = self._add(lambda name: s.Compute(name, store.dtype, primitive, operands))
-        self.steps.append(s.Deposit(value, self._dense(store), offset, mask))
+        if store.expected:
+            bits = next(kind for kind in _EVALUATED[1:] if kind.numpy.itemsize == store.dtype.numpy.itemsize)
+            sides = (self._apply("bitcast", bits, side) for side in (before, self.value(store.expected)))
+            value = self._apply("select", store.dtype, self._apply("eq", DType.BOOL, *sides), value, before)
+        elif store.primitive and store.primitive != "exchange":
+            value = self._apply(store.primitive, store.dtype, before, value)
+        parts = [(value, offset)]
+        if store.dtype is DType.I64:
+            halves = (value, self._apply("shr", DType.I64, value, self._wide(32)))
+            words = [self._apply("cast", DType.I32, half) for half in halves]
+            parts = [*zip(words, self._word_offsets(offset), strict=True)]
+        self.steps += [s.Deposit(part, self._dense(store), place, mask) for part, place in parts]
         return before
 
     def _scan(self, scan: n.Scan) -> str:

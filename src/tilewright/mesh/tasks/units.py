@@ -74,6 +74,9 @@ def _rounded(steps: Recipe, dtype: DType) -> Recipe | None:
 
 
 def _conversion(node: n.Apply, source: DType) -> Recipe | None:
+    words = {source, node.dtype} == {DType.F32, DType.I32}
+    if words and node.primitive != "cast":
+        return ((node.primitive, source),)
     if node.primitive != ("ucast" if source is DType.BOOL else "cast") or node.dtype is DType.BOOL:
         return None
     before, after = register_type(source), register_type(node.dtype)

@@ -144,6 +144,10 @@ struct Mesh {
         else noc_async_write_multicast(slot, address(cores, slot), bytes, others);
     }
 
+    [[gnu::noinline]] static void relay(uint32_t source, uint32_t target, uint32_t bytes, const Cores& cores) {
+        noc_async_write_multicast_loopback_src(get_read_ptr(source), address(cores, get_write_ptr(target)), bytes, cores.width * cores.height);
+    }
+
     [[gnu::noinline]] static void multicast_semaphore(uint32_t id, const Cores& cores) {
         const uint32_t local = get_semaphore(id), others = cores.width * cores.height - 1;
 #ifdef ARCH_BLACKHOLE

@@ -70,6 +70,18 @@ sfpi_inline Lanes ule(Lanes a, Lanes b) { return truth(~below(b, a)); }
 sfpi_inline Lanes ugt(Lanes a, Lanes b) { return ult(b, a); }
 sfpi_inline Lanes uge(Lanes a, Lanes b) { return ule(b, a); }
 
+// Long multiplication, a bit at a time, keeping only the high word.
+sfpi_inline Lanes umulhi(Lanes a, Lanes b) {
+    Lanes high = 0;
+#pragma GCC unroll 0
+    for (int bit = 0; bit < 32; bit++) {
+        const Lanes term = a & neg(b & 1);
+        high = (high >> 1) + (term >> 1) + (high & term & 1);
+        b = b >> 1;
+    }
+    return high;
+}
+
 // The hardware converts 31 bits. A larger value is halved first, keeping its last bit for the rounding.
 sfpi_inline Lanes ucast(Lanes a) {
     const auto fitted = sfpi::as<sfpi::vSMag>(if_top(a, a >> 1 | (a & 1), a));

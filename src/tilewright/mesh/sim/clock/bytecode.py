@@ -91,8 +91,9 @@ class Assembly:
             scope[atom] = self._compute(Op[atom.function.upper()], *(self._value(a, scope) for a in atom.arguments))
         return scope[atom]
 
-    def _block(self, statements: Iterable[ir.Statement], outer: Scope) -> None:
-        scope = dict(outer)
+    def _block(self, statements: Iterable[ir.Statement], outer: Scope) -> list[int]:
+        """Returns the instructions that leave the enclosing loop."""
+        scope, breaks = dict(outer), []
         for statement in statements:
             place = next(self._places)
             match statement:
@@ -104,6 +105,8 @@ class Assembly:
                     self._instructions[skip][1] = len(self._instructions)
                 case ir.Loop():
                     self._loop(statement, scope)
+                case ir.BreakUnless():
+                    breaks.append(self._emit(Op.SKIP, 0, self._value(statement.condition, scope)))
                 case _:
                     instruction = self._instructions[self._emit(*self._operation(statement, scope))]
                     variables = statement.variables if self._observed else ()
@@ -111,14 +114,16 @@ class Assembly:
                     self._recorded += [scope[name] for name in variables]
                     if isinstance(statement, ir.Peek):
                         scope = _bind(scope, statement.name, instruction[1])
+        return breaks
 
     def _loop(self, loop: ir.Loop, scope: Scope) -> None:
         trips, zero = self._value(loop.count, scope), self._constant(0)
         counter = self._compute(Op.ADD, zero, zero)
         skip = self._emit(Op.SKIP, 0, self._compute(Op.MAX, trips, zero))
-        self._block(loop.body, _bind(dict(scope), loop.counter, counter))
+        breaks = self._block(loop.body, _bind(dict(scope), loop.counter, counter))
         self._emit(Op.REPEAT, skip + 1, counter, trips)
-        self._instructions[skip][1] = len(self._instructions)
+        for leaving in (skip, *breaks):
+            self._instructions[leaving][1] = len(self._instructions)
 
     def _operation(self, statement: ir.Statement, scope: Scope) -> tuple[Any, ...]:
         """A statement's opcode and operands, after the instructions that compute them."""

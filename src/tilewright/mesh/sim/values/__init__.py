@@ -37,7 +37,9 @@ class Values:
         self._program = program
         width, height = program.cores
         self._rings = {buffer.index: Ring(buffer, width * height) for buffer in program.buffers}
-        self._pages = {tensor: Pages(tensor, contents[tensor.name]) for tensor in program.tensors}
+        self._pages = {
+            tensor: Pages(tensor, contents[tensor.name].view(tensor.memory.dtype.numpy)) for tensor in program.tensors
+        }
         with np.errstate(all="ignore"):
             actions = [(self._action(statement), statement.variables) for _, statement in program.statements]
         self._actions = {place: (action, names) for place, (action, names) in enumerate(actions) if action}

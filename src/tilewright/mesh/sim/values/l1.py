@@ -64,9 +64,9 @@ class Ring:
         """The tiles that the producer writes."""
         return self._writable(core, self._back[core])
 
-    def multicast(self, core: int, receivers: Sequence[int]) -> None:
+    def multicast(self, core: int, receivers: Sequence[int], source: Ring | None) -> None:
         place = self._back[core]
-        slot = self._slot(core, place)
+        slot = source.front(core) if source else self._slot(core, place)
         slot.shared = True
         for receiver in receivers:
             self._slots[receiver][place] = slot

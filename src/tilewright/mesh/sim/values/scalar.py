@@ -18,7 +18,19 @@ from tilewright.ir.index import Expr
 from tilewright.ir.primitives import PRIMITIVES, evaluate
 from tilewright.machine.formats import TILE, Format
 from tilewright.mesh.program import ScalarCode
-from tilewright.mesh.scalar_ops import COLUMN, ROW, Accumulate, Compute, Deposit, Evaluate, Fetch, Get, Literal, Put
+from tilewright.mesh.scalar_ops import (
+    COLUMN,
+    ROW,
+    Accumulate,
+    Compute,
+    Deposit,
+    Evaluate,
+    Fetch,
+    Get,
+    Literal,
+    Put,
+    Report,
+)
 from tilewright.mesh.sim.precision import decode, encode
 from tilewright.mesh.sim.values.l1 import Rings, Variables
 from tilewright.mesh.sim.values.pages import Pages
@@ -142,10 +154,22 @@ class ScalarAction:
                 case Deposit():
                     assert pages
                     _deposit(step, batch, pages)
+                case Report():
+                    self._report(step, batch)
                 case Accumulate():
                     batch.values.update(zip(step.names, _accumulate(step, batch, previous), strict=True))
                 case _:
                     batch.values[step.name] = _compute(step, batch.values, batch.variables)
+
+    def _report(self, step: Report, batch: _Batch) -> None:
+        for element in np.flatnonzero(batch[step.mask]):
+            numbers = (batch[name][element] for name in step.values)
+            line = step.text.format(
+                *(int(number) if number.dtype.kind in "iub" else float(number) for number in numbers)
+            )
+            if step.fails:
+                raise KernelError(line, self._code.location, hint="check the arguments against what the kernel asserts")
+            print(line)
 
     def _stray(self, offset: int, tensor: DeviceTensor) -> KernelError:
         size = tensor.memory.size

@@ -121,11 +121,12 @@ def pad(statement: Pad, rings: Rings) -> Action:
 
 def multicast(statement: Multicast, rings: Rings, width: int) -> Action:
     ring, cores = rings[statement.buffer.index], statement.cores
+    source = rings[statement.source.index] if statement.source else None
     offsets = [y * width + x for y in range(cores.height) for x in range(cores.width)]
 
     def act(core: int, variables: Variables) -> None:
         corner = cores.y.evaluate(variables) * width + cores.x.evaluate(variables)
-        ring.multicast(core, [corner + offset for offset in offsets])
+        ring.multicast(core, [corner + offset for offset in offsets], source)
 
     return act
 
