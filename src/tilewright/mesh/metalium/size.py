@@ -120,6 +120,8 @@ def _statement(statement: p.Statement, role: Role, scope: Scope) -> Iterator[_Pi
             yield None, 8 * threads
         case p.Transfer() | p.Pad():
             yield from _block_routines(statement, scope)
+        case p.Multicast(source=source) if source:
+            yield from ((None, 40), ("relay", 280))
         case p.Multicast() | p.MulticastSemaphore() | p.Send() | p.Signal():
             yield from ((None, 32), (type(statement), 240))
         case p.Fence():
