@@ -21,7 +21,8 @@ def value_of(machine: Mesh, field: str) -> float:
 
 def scaled(machine: Mesh, fields: Sequence[str], logs: Sequence[float]) -> Mesh:
     """Multiply each field by the exponential of its log, to three figures and within the field's limits."""
-    limits = dict.fromkeys(("sustained_clock", "dram.turnaround_share", "noc.merge_penalty"), 1.0)
+    limits = dict.fromkeys(("sustained_clock", "dram.turnaround_share"), 1.0)
+    limits["noc.merge_penalty"] = 0.6  # More gains little, and makes congested writes slow to simulate.
     limits["dram.sustained_gb_per_s"] = machine.dram.datasheet_gb_per_s
     for field, log in zip(fields, logs, strict=True):
         value = float(f"{min(value_of(machine, field) * np.exp(log), limits.get(field, np.inf)):.3g}")
@@ -37,7 +38,7 @@ def errors_of(machine: Mesh, cases: Sequence[Case]) -> np.ndarray:
     return np.array([case.error(machine) for case in cases])
 
 
-def fit(machine: Mesh, fields: Sequence[str], cases: Sequence[Case], rounds: int = 6) -> Mesh:
+def fit(machine: Mesh, fields: Sequence[str], cases: Sequence[Case], rounds: int = 4) -> Mesh:
     """Change fields such as `noc.hop_cycles` to bring the squared errors down, by Levenberg and Marquardt's method."""
     cases = [case for case in cases if case.is_quick]
     errors = errors_of(machine, cases)

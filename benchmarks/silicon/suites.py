@@ -18,11 +18,12 @@ class Suite(NamedTuple):
 
 UNFITTED = {
     "sustained_clock": 1.0,
+    "launch_cycles": 1500.0,
     "scalar.page_cycles": 20.0,
     "matrix.product_cycles": 1.0,
     "matrix.section_cycles": 40.0,
     "unpack.bytes_per_cycle": 64.0,
-    "noc.merge_penalty": 0.5,
+    "noc.merge_penalty": 0.4,
 }
 """The fields that GEMMs tell, with the peak rates and round guesses from which cross-validation starts."""
 

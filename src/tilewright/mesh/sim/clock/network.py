@@ -4,7 +4,7 @@ A packet waits in order at the port that holds its data: its writer's, or that o
 it leaves, it books each link of its route in order, from when its head can get there: forwarding is cut-through, so
 on an idle route it holds them all at once. A link cannot let go of a packet until the next has room for it, so
 congestion spreads back along the route, and at last holds up the port. Writes all use one virtual channel, so they
-have no such room. A DRAM bank is one more link, shared by all the networks.
+have that room only at a bank. A DRAM bank is one more link, shared by all the networks.
 """
 
 from __future__ import annotations
@@ -128,7 +128,7 @@ def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is
         link = state.links[np.uint64(path[np.uint64(step)])]
         link.busy += cycles
         link.free = crossed = max(crossed, link.free + cycles)
-    release, slack = (0.0, constants.buffer_cycles) if is_read else (banked, 0.0)
+    release, slack = (0.0, constants.buffer_cycles) if is_read else (banked - constants.buffer_cycles, 0.0)
     for step in range(hops + 1, -1, -1):
         link = state.links[np.uint64(path[np.uint64(step)])]
         link.free = release = max(link.free, release - slack)
