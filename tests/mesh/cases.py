@@ -165,6 +165,15 @@ def embedding(draw):
     return Case(kernels.embedding, (rows,), arguments, {"out": wide(table)[0][indices]})
 
 
+def shuffle_rows(draw):
+    words, rows, width, shift = draw.size(), draw.size(), draw.choice(16, 64, 128), draw.choice(0, 1, 6)
+    x, out = draw.tensor(words, width), draw.tensor(rows + shift, width + 16)
+    indices, keep = draw.random.integers(-1, words, rows, np.int32), draw.random.random((rows, width)) < 0.8
+    (expected,) = wide(out)
+    expected[shift:, 16:] = np.where(indices[:, None] < 0, 2, wide(x)[0][indices]) * keep
+    return Case(kernels.shuffle_rows, (cdiv(rows, 16),), (x, indices, keep, out, rows, width, shift), {"out": expected})
+
+
 def attention(draw):
     length, size, group, causal = draw.size(), draw.choice(32, 64), draw.choice(1, 2), draw.choice(False, True)
     q, out = draw.tensor(1, 2 * group, length, size), draw.tensor(1, 2 * group, length, size)
@@ -175,7 +184,7 @@ def attention(draw):
 
 
 KINDS = [
-    grouped_matmul, batched_matmul, descriptor_matmul, axpy, softmax, rms_norm, grouped_matmul,
+    grouped_matmul, batched_matmul, descriptor_matmul, axpy, softmax, rms_norm, shuffle_rows,
     row_cumsum, block_maxima, transpose, column_sums, embedding, attention,
 ]  # fmt: skip
 

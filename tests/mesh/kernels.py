@@ -121,6 +121,16 @@ def column_sums(x, out, M, N, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def shuffle_rows(x, indices, keep, out, rows, WIDTH: tl.constexpr, SHIFT: tl.constexpr):
+    """Gathers rows, keeps some of their elements, and stores them lower down and further along."""
+    row, at = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None], tl.arange(0, WIDTH)[None, :]
+    source = tl.load(indices + row, row < rows, -1)
+    values = tl.load(x + source * WIDTH + at, source >= 0, 2.0)
+    values = tl.where(tl.load(keep + row * WIDTH + at, row < rows), values, 0.0)
+    tl.store(out + (row + SHIFT) * (WIDTH + 16) + 16 + at, values, row < rows)
+
+
+@triton.jit
 def embedding(table, indices, out, width, BLOCK: tl.constexpr):
     row, at = tl.program_id(0), tl.arange(0, BLOCK)
     values = tl.load(table + tl.load(indices + row) * width + at, at < width)

@@ -3,6 +3,10 @@
 The steps run in order for each element, whose place is in the variables `ROW` and `COLUMN`. Each step that gives a
 value names it. Values have the kernel's own types; in a buffer, a condition is the float 1 or 0, a narrow integer is
 sign-extended and a narrow float is widened.
+
+A `Fetch` or a `Deposit` that goes `by_lines` promises that each 16 columns are one row of a face, all under one mask,
+and that they go straight to a `Put` or come straight from a `Get` in the tensor's format. The processor then runs the
+steps once for the 16, and moves them in one transfer that it does not wait for.
 """
 
 from __future__ import annotations
@@ -70,6 +74,7 @@ class Fetch:
     contiguous: bool
     """Whether the offset is known to grow by `pitch` from each column to the next, which is less than a face's width."""
     pitch: int = 1
+    by_lines: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,7 @@ class Deposit:
     tensor: DeviceTensor
     offset: str
     mask: str
+    by_lines: bool = False
 
 
 @dataclass(frozen=True)

@@ -204,6 +204,10 @@ class Lifter:
         indirect = self.node(op.offsets, at) if offset is None else None
         own, outer = self._condition(op.mask, at), self._predicate(op.parent)
         value = self.node(op.other if isinstance(op, tw.LoadOp) else op.value, at)
+        if value.dtype is DType.BOOL:  # In a tensor it is an integer, and in a register a float.
+            value = (
+                value.but(dtype=DType.I8) if isinstance(value, n.Constant) else apply("ucast", value, dtype=DType.I8)
+            )
         access = n.Load(
             memory=memory,
             offset=(offset or Expr()) + view.start,
@@ -308,9 +312,10 @@ class Lifter:
             case tw.LoadOp():
                 ordered, other = self._is_ordered(op), self.node(op.other, at)
                 load = _relabel(self._home(op), self._point(op), at) if ordered else self._access(op, at)
+                load = apply("cast", load, dtype=dtype)
                 return load if isinstance(other, n.Constant) else apply("select", self.node(op.mask, at), load, other)
             case tw.AtomicOp():
-                return _relabel(self._home(op), self._point(op), at)
+                return apply("cast", _relabel(self._home(op), self._point(op), at), dtype=dtype)
             case tw.DotOp():
                 product = _relabel(self._home(op), self._point(op)[:-1], at)
                 return apply("add", self.node(op.addend, at), product, location=where)

@@ -17,12 +17,12 @@ from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.axes import can_split, split_axis
 from tilewright.mesh.analysis.nest import Nest, Node, reachable
-from tilewright.mesh.analysis.views import own_dimensions, tilings
+from tilewright.mesh.analysis.views import moves_by_lines, own_dimensions, tilings
 
 _ASSUMED_TRIPS = 16
 _MOST_CHOICES = 512
 # Rough costs, where an operation on one tile costs 1.
-_TRANSFER, _ROUND_TRIP, _ELEMENT = 3.0, 2.0, 0.2
+_TRANSFER, _ROUND_TRIP, _LINE, _ELEMENT = 3.0, 2.0, 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -148,5 +148,7 @@ def _tiles(nest: Nest, free: frozenset[str], vector: frozenset[str]) -> int:
 def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> float:
     if any(tilings(access, sorted(vector), nest.ranges)):
         return _TRANSFER * _tiles(nest, access.free, vector)
+    if any(moves_by_lines(access, axis, nest.extents[axis]) for axis in vector):
+        return size_of(nest, access) * _LINE / FACE + _tiles(nest, access.free, vector)
     along = any(n.step_along(access, axis) == 1 for axis in vector)
     return size_of(nest, access) * (_ELEMENT + _ROUND_TRIP / (FACE if along else 1)) + _tiles(nest, access.free, vector)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, Range, Ranges, ceil_div
 from tilewright.ir.launch import Memory
-from tilewright.machine.formats import TILE
+from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.analysis import nest as n
 
 Frame = tuple[str | None, str | None]
@@ -72,7 +72,7 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
     # A load from memory that nothing writes can take whole tiles, and apply its mask afterwards.
     if (is_masked and access.order) or (isinstance(access, n.Store) and access.primitive):
         return
-    if len(set(steps)) < len(steps) or access.memory.dtype in (DType.BOOL, DType.I64, DType.F64):
+    if len(set(steps)) < len(steps) or access.memory.dtype in (DType.I64, DType.F64):
         return
     guards = (
         edges + [guard for guard in access.assumed if is_edge(guard, axes)] if isinstance(access, n.Load) else edges
@@ -96,6 +96,27 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
         else:
             shape = Shape(start, (*sizes[:-1], 1, sizes[-1]), (*outer, sizes[-1] * steps[0], steps[0]))
             yield Tiling(shape, (None, axes[0]), (*coordinates[:-1], Expr(), coordinates[-1]), bounds)
+
+
+def moves_by_lines(access: n.Access, axis: str, extent: int) -> bool:
+    """Whether each 16 elements along an axis lie side by side from a multiple of 16 on, and share a mask."""
+
+    def is_aligned(part: n.Node | Expr | None) -> bool:
+        match part:
+            case Expr():
+                return part.without(axis).split(FACE)[1] == Expr()
+            case n.Index(value) | n.Constant(value):
+                return is_aligned(Expr.of(value))  # type: ignore[arg-type]
+            case n.Apply("add" | "sub" | "cast" | "mul" as primitive, operands):
+                return (any if primitive == "mul" else all)(map(is_aligned, operands))
+        return part is None
+
+    guards = [guard for guard in (*access.guards, *getattr(access, "assumed", ())) if axis in guard.variables]
+    is_even = all(guard.coefficient(axis) == 1 and guard.is_affine_in(axis) and is_aligned(guard) for guard in guards)
+    is_plain = access.dtype.numpy.itemsize <= 4 and not getattr(access, "primitive", None)
+    if not (is_plain and is_even) or extent % FACE or (access.mask and axis in access.mask.free):
+        return False
+    return n.step_along(access, axis) == 1 and is_aligned(access.offset) and is_aligned(access.indirect)
 
 
 def _sizes(strides: Sequence[int], dims: Sequence[tuple[int, int]]) -> tuple[int, ...]:

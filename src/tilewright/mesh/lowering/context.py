@@ -46,4 +46,4 @@ class Context:
         elif isinstance(user, t.Store):
             self.storage.queue(step, f"{user.name}_out", producer, self.plan.stores[user.name])
         else:
-            self.storage.queue(step, "elements", producer, 1)
+            self.storage.queue(step, "elements", producer, self.graph.slots(task))

@@ -14,7 +14,7 @@ from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.schedule import Step
 from tilewright.mesh.tasks import graph as t
 
-MAX_MOVES = 31
+MAX_MOVES = 28
 """Each has a window of its own in one tile of staging memory."""
 
 

@@ -55,29 +55,39 @@ class _ScalarPrinter:
         self.out, self.scope = out, scope
         self.values: dict[str, _Value] = {}
         self.memories: dict[Fetch | Deposit, str] = {}
+        self.lines: Fetch | Deposit | None = None
+        self._row = "", Expr(), Expr()
         self.carried: dict[Accumulate, list[_Value]] = {}
 
     def print(self, code: ScalarCode) -> None:
         self._declare_state(code)
+        self.lines = lines = next((step for step in self.memories if step.by_lines), None)
         heads = []
         for counter, count in ((ROW, code.rows), (COLUMN, code.columns)):
             limit, declaration = self.scope.spell(count), self.scope.define(counter, (0, self.scope.range(count)[1]))
             name = self.scope.names[counter]
-            heads.append(f"for ({declaration} = tw::start(); {name} < {limit}; {name}++)")
+            advance = f"{name} += tw::FACE" if lines and counter == COLUMN else f"{name}++"
+            heads.append(f"for ({declaration} = tw::start(); {name} < {limit}; {advance})")
         self.out.line(heads[0])
         with self.out.block(heads[1]):
             self._steps(code.steps)
+        if isinstance(lines, Fetch):
+            self.out.line(f"{self.memories[lines]}.finish();")
 
     def _declare_state(self, code: ScalarCode) -> None:
         """What lasts from one element to the next: the row that each fetch read last, and each scan's results."""
-        fetches = [step for step in code.steps if isinstance(step, Fetch)]
+        fetches: list[Step] = [step for step in code.steps if isinstance(step, Fetch)]
         for step in code.steps:
             if isinstance(step, Fetch | Deposit):
-                offset = _WINDOW_BYTES * (fetches.index(step) if isinstance(step, Fetch) else len(fetches))
+                is_own = isinstance(step, Fetch) and not step.by_lines
+                offset = _WINDOW_BYTES * (fetches.index(step) if is_own else len(fetches))
                 assert code.staging and offset + _WINDOW_BYTES <= code.staging.bytes, "the staging buffer is too small"
                 name = self.memories[step] = self.scope.fresh(step.tensor.name)
                 window = f"get_write_ptr({self.out.buffer(code.staging)}) + {offset}"
-                self.out.line(f"{_elements_type(step.tensor)} {name}{{{{{window}}}}};")
+                kind = _elements_type(step.tensor)
+                self.out.line(
+                    f"tw::Lines<{kind}> {name}{{{window}}};" if step.by_lines else f"{kind} {name}{{{{{window}}}}};"
+                )
             elif isinstance(step, Accumulate):
                 results = zip(step.names, step.dtypes, strict=True)
                 self.carried[step] = [_Value(self.scope.fresh(name), dtype) for name, dtype in results]
@@ -87,6 +97,8 @@ class _ScalarPrinter:
     def _steps(self, steps: Iterable[Step]) -> None:
         for step in steps:
             match step:
+                case _ if self.lines and self._line(step, self.lines):
+                    pass
                 case Accumulate():
                     self._accumulate(step)
                 case Put(value, target, row, column):
@@ -105,6 +117,24 @@ class _ScalarPrinter:
                     text = self._value(step)
                     self.values[step.name] = _Value(self.scope.fresh(step.name), step.dtype)
                     self.out.line(f"const {_type(step.dtype)} {self.values[step.name].text} = {text};")
+
+    def _line(self, step: Step, move: Fetch | Deposit) -> bool:
+        """Print a step if it is one of the two that move a row of a face. The move is printed at the second."""
+        if isinstance(step, Put):
+            assert isinstance(move, Fetch)
+            self._row = block(self.out, self.scope, step.target, reserved=True), step.row, step.column
+        elif isinstance(step, Get) and isinstance(move, Deposit) and step.name == move.value:
+            self._row = block(self.out, self.scope, step.source, reserved=False), step.row, step.column
+            return True
+        elif step is not move or isinstance(move, Fetch):
+            return step is move
+        row = f"{self._row[0]}.row_of({', '.join(map(self.scope.spell, self._row[1:]))})"
+        operands = f"{self.out.tensor(move.tensor)}, {self.values[move.offset].text}, {row}"
+        self.out.line(f"if ({self._guard(move)}) {self.memories[move]}.{type(move).__name__.lower()}({operands});")
+        if isinstance(move, Fetch):
+            other = _stored(self.values[move.other], move.tensor.format)
+            self.out.line(f"else {format_type(move.tensor.format)}::put({row}, 0, tw::FACE, {other});")
+        return True
 
     def _value(self, step: Evaluate | Literal | Compute | Get | Fetch) -> str:
         match step:

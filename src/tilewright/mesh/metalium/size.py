@@ -217,11 +217,11 @@ def _step(step: s.Step, types: dict[str, DType]) -> Iterator[_Piece]:
         case s.Put(value, target):
             yield from _element(types[value], target.buffer.format)
         case s.Deposit(value, tensor):
-            yield from (*_element(types[value], tensor.format), ((s.Deposit, tensor), 600))
+            yield from (*_element(types[value], tensor.format), ((s.Deposit, tensor, step.by_lines), 600))
         case s.Get(_, dtype, source):
             yield from _element(dtype, source.buffer.format)
         case s.Fetch(_, dtype, tensor):
-            yield from (*_element(dtype, tensor.format), ((s.Fetch, tensor), 600))
+            yield from (*_element(dtype, tensor.format), ((s.Fetch, tensor, step.by_lines), 600 + 300 * step.by_lines))
         case s.Compute(_, dtype, primitive, operands) if primitive in CONVERSIONS:
             yield from _conversion(types[operands[0]], dtype)
         case s.Compute(_, dtype, primitive, operands):

@@ -145,8 +145,9 @@ class Rates:
         accesses = len(task.steps) - len(steps) + bool(task.value)
         cost, unit = scalar_cost(steps, self.machine), self.machine.scalar
         deposits = any(isinstance(step, scalar_ops.Deposit) for step in steps)
+        getting, by_lines = accesses * unit.access_cycles, not cost.element_cycles
         return {
             "once": 2 * unit.sync_cycles + deposits * self.machine.noc.write_cycles,
-            "per_tile": cost.element_cycles + accesses * unit.access_cycles,
-            "per_section": cost.face_row_cycles,
+            "per_tile": cost.element_cycles + getting * (not by_lines),
+            "per_section": cost.face_row_cycles + getting * by_lines,
         }

@@ -94,7 +94,9 @@ class _Writer:
         if step.is_queued:
             block, gene = step.task.result, self.space.store_genes.get(step.task, -1)
             size = block.format.tile_bytes
-            self._queues[step] = self.item(Kind.BUFFER, block.frame, gene=gene, slots=1, tile_bytes=size)
+            self._queues[step] = self.item(
+                Kind.BUFFER, block.frame, gene=gene, slots=self.space.graph.slots(step.task), tile_bytes=size
+            )
             self.script.append((Op.RESERVE, _ROLES[role], self._queues[step]))
 
     def _hand_over(self, step: Step, producer: int) -> None:

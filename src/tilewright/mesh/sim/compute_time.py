@@ -169,9 +169,17 @@ def scalar_cost(steps: Iterable[scalar_ops.Step], machine: Mesh) -> ScalarCost:
     """Masks are taken to hold, and a fetch that is not known to be contiguous to need a read for every element."""
     unit, noc = machine.scalar, machine.noc
     issue = unit.page_cycles + noc.issue_cycles + unit.sync_cycles
-    cycles, dram_bytes = [2 * unit.integer_cycles, 0.0], [0, 0]
+    cycles, dram_bytes, by_lines = [2 * unit.integer_cycles, 0.0], [0, 0], False
     for step in steps:
         match step:
+            case scalar_ops.Fetch(by_lines=True) | scalar_ops.Deposit(by_lines=True):
+                size, by_lines = step.tensor.format.tile_bytes // (4 * FACE), True
+                # A line that is shorter than DRAM's alignment may have to be copied from a staging window.
+                staged = isinstance(step, scalar_ops.Fetch) and size < machine.dram.read_alignment
+                cycles[1] += (
+                    unit.access_cycles + issue + staged * (size * unit.integer_cycles / 2 + noc.read_cycles / 4)
+                )
+                dram_bytes[1] += 0 if step.tensor.layout.in_l1 else machine.dram.read_alignment if staged else size
             case scalar_ops.Evaluate():
                 cycles[0] += unit.integer_cycles * sum(len(total.terms) for total in step.value.sums())
             case scalar_ops.Compute() if step.dtype.is_float:
@@ -192,4 +200,6 @@ def scalar_cost(steps: Iterable[scalar_ops.Step], machine: Mesh) -> ScalarCost:
             case scalar_ops.Deposit():
                 cycles[0] += unit.access_cycles + issue
                 dram_bytes[0] += 0 if step.tensor.layout.in_l1 else machine.dram.write_alignment
+    if by_lines:
+        return ScalarCost(0, sum(cycles), 0, sum(dram_bytes))
     return ScalarCost(cycles[0], cycles[1], dram_bytes[0], dram_bytes[1])

@@ -9,15 +9,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeVar
 
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
-from tilewright.machine.formats import Format
+from tilewright.machine.formats import FACE, Format
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Node
-from tilewright.mesh.analysis.views import Frame, is_edge
+from tilewright.mesh.analysis.views import Frame, is_edge, moves_by_lines
 from tilewright.mesh.program import Role
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tasks.effects import Effects
@@ -204,11 +205,11 @@ class Builder:
             ops = [Collapse(0, node.primitive, way, dtype, location=node.location)]
             ops += [op for op in spreads(0, frame) if getattr(op, "direction", None) is way]
         own = self.units.format_of(node)
-        partial = self.units.format_of(n.Constant(0, dtype=dtype))
+        running = self.units.format_of(n.Constant(0, dtype=dtype))
         task = t.Compute(
             block=Want("vector").block(frame, own),
             inputs=(source.task,),
-            reduction=t.Reduction(node.primitive, (source,), node.over, axis, dtype, partial),
+            reduction=t.Reduction(node.primitive, (source,), node.over, axis, dtype, running),
             ops=tuple(ops),
             registers=2,
             location=node.location,
@@ -232,7 +233,12 @@ class Builder:
             sum(map(Expr.of, node.free.union(node.binds[: isinstance(node, n.Scan)])), Expr()), dtype=DType.I32
         )
         span = self._frame(whole, (None, column))
-        writer = ScalarWriter(span, self._elements, lambda a: self.placement.tensor(a, dense=True), self.nest.extents)
+        lines = node if isinstance(node, n.Access) and self._goes_by_lines(node, span[1]) else None
+        writer = ScalarWriter(
+            span, self._elements, partial(self.placement.tensor, dense=True), self.nest.extents, lines
+        )
+        if isinstance(lines, n.Store):
+            writer.given(lines.value, self._filled(lines.value, Want("store", span, Role.WRITER)))
         if isinstance(node, n.Relabel):
             value = writer.relabel(node, self.block(node.operand, Want("elements", consumer=Role.WRITER)))
         else:
@@ -253,6 +259,12 @@ class Builder:
         self._add(task, *writer.nodes, binds=set(node.binds) - node.free)
         task.needs |= node.free & self.nest.extents.keys()
         return task
+
+    def _goes_by_lines(self, access: n.Access, column: str | None) -> bool:
+        tensor = self.placement.tensor(access, dense=True)
+        is_whole = tensor.shape[-1] % FACE == 0 == tensor.memory.size % FACE
+        is_alike = tensor.format is self.units.format_of(access) if is_whole and not is_wide(access.dtype) else False
+        return bool(column) and is_alike and moves_by_lines(access, str(column), self.nest.extents[str(column)])
 
     def _is_used(self, atomic: Node) -> bool:
         return any(not isinstance(u, n.Loop) or atomic in (*u.initial, *u.following) for u in self.fuser.users[atomic])

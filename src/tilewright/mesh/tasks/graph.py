@@ -277,6 +277,15 @@ class TaskGraph:
             or any(task in cone([loop]) for loop in self.loops)
         )
 
+    def slots(self, task: Task) -> int:
+        """For the queue into or out of scalar code: two if that code only moves lines, so that it can run ahead."""
+        return 1 + (task in self._beside_lines)
+
+    @cached_property
+    def _beside_lines(self) -> set[Task]:
+        movers = [task for task in self.tasks if any(getattr(s, "by_lines", False) for s in getattr(task, "steps", ()))]
+        return {*movers, *(used for task in movers for used in task.inputs)}
+
     @cached_property
     def loops(self) -> list[Loop]:
         return [task for task in self.tasks if isinstance(task, Loop)]

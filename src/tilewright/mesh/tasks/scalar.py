@@ -28,7 +28,9 @@ class ScalarWriter:
         computed: Callable[[Node], Task | None],
         dense: Callable[[n.Access], DeviceTensor],
         extents: Mapping[str, int],
+        by_lines: n.Access | None,
     ) -> None:
+        self._by_lines = by_lines
         self.steps: list[s.Step | Element] = []
         self.nodes: list[Node] = []
         """What the steps compute."""
@@ -45,6 +47,10 @@ class ScalarWriter:
             task = self._computed(node)
             self._names[node] = self._element(node, task, {}) if task else self.compute(node)
         return self._names[node]
+
+    def given(self, node: Node, task: Task) -> None:
+        """Take a value from this task, and not from wherever it would be easiest."""
+        self._names[node] = self._element(node, task, {})
 
     def _element(self, node: Node, task: Task, moved: Mapping[str, Expr]) -> str:
         def place(axis: str | None) -> Expr:
@@ -120,7 +126,9 @@ class ScalarWriter:
     def _element_at(self, access: n.Access, offset: str, mask: str, other: n.Constant, step: int | None) -> str:
         tensor, absent, near = self._dense(access), self.value(other), step is not None and abs(step) < FACE
         pitch = max(abs(step or 0), 1) if near else 1
-        return self._add(lambda name: s.Fetch(name, other.dtype, tensor, offset, mask, absent, near, pitch))
+        return self._add(
+            lambda name: s.Fetch(name, other.dtype, tensor, offset, mask, absent, near, pitch, access is self._by_lines)
+        )
 
     def _wide(self, number: int) -> str:
         return self.value(n.Constant(number, dtype=DType.I64))
@@ -145,7 +153,9 @@ class ScalarWriter:
             halves = (value, self._apply("shr", DType.I64, value, self._wide(32)))
             words = [self._apply("cast", DType.I32, half) for half in halves]
             parts = [*zip(words, self._word_offsets(offset), strict=True)]
-        self.steps += [s.Deposit(part, self._dense(store), place, mask) for part, place in parts]
+        self.steps += [
+            s.Deposit(part, self._dense(store), place, mask, store is self._by_lines) for part, place in parts
+        ]
         return before
 
     def _scan(self, scan: n.Scan) -> str:

@@ -17,6 +17,7 @@ inline void put(const Block<Format>& block, uint32_t row, uint32_t column, typen
 template <typename Format, uint64_t Size, uint32_t Rows, uint32_t Columns>
 struct Elements {
     static_assert(!Format::is_block);
+    using Held = Format;
     using Value = typename Format::Value;
     using Offset = std::conditional_t<(Size >> 32) != 0, uint64_t, uint32_t>;
 
@@ -51,6 +52,46 @@ struct Elements {
         Format::put(window.row(index), column, column + 1, value);
         write_row<Format>(window.row(index), target, index, {int32_t(column), int32_t(column + 1)});
         noc_async_writes_flushed();
+    }
+};
+
+// The same memory, a row of a face at a time, without waiting for each.
+template <typename Memory>
+struct Lines {
+    using Format = typename Memory::Held;
+    static constexpr uint32_t WINDOWS = 8;
+
+    // A line that DRAM cannot put straight in its place, for their alignments differ, goes through a window.
+    uint32_t windows, waiting = 0, sources[WINDOWS] = {}, targets[WINDOWS] = {};
+
+    static constexpr bool has(int64_t offset) { return Memory::has(offset); }
+
+    template <typename Tensor>
+    [[gnu::noinline]] void fetch(const Tensor& tensor, typename Memory::Offset offset, Row row) {
+        const auto [page, index, column] = Memory::place(offset);
+        const uint32_t within = Format::row(0, index).data;
+        uint32_t target = row.data;
+        if ((within ^ target) % NOC_DRAM_READ_ALIGNMENT_BYTES) {
+            if (waiting == WINDOWS) finish();
+            targets[waiting] = target;
+            sources[waiting] = target = windows + waiting * LINE + within % LINE;
+            waiting++;
+        }
+        noc_async_read_one_packet(tensor.address(page) + within, target, Format::row_bytes);
+    }
+
+    [[gnu::noinline]] void finish() {
+        noc_async_read_barrier();
+        while (waiting) {
+            waiting--;
+            for (uint32_t byte = 0; byte < Format::row_bytes; byte += 4) at<uint32_t>(targets[waiting] + byte) = at<uint32_t>(sources[waiting] + byte);
+        }
+    }
+
+    template <typename Tensor>
+    [[gnu::noinline]] void deposit(const Tensor& tensor, typename Memory::Offset offset, Row row) const {
+        const auto [page, index, column] = Memory::place(offset);
+        write_row<Format>(row, tensor.address(page), index, {0, FACE});
     }
 };
 
