@@ -23,7 +23,8 @@ UNFITTED = {
     "matrix.product_cycles": 1.0,
     "matrix.section_cycles": 40.0,
     "unpack.bytes_per_cycle": 64.0,
-    "noc.merge_penalty": 0.4,
+    "noc.merge_penalty": 0.5,
+    "noc.stalled_share": 1.0,
 }
 """The fields that GEMMs tell, with the peak rates and round guesses from which cross-validation starts."""
 

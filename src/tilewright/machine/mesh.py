@@ -84,6 +84,8 @@ class Noc(Record):
     """What a router holds of a stalled reply or multicast. The rest, or all of a write, keeps its route busy."""
     merge_penalty: Annotated[float, Field(strict=True, ge=0, le=1)]
     """The share by which a write's wait grows for each busy link that it joins, as routers take inputs in turn."""
+    stalled_share: Share
+    """The share of a link's rate that a write keeps if it has had to wait for the link."""
     linked_multicast: bool
     """Whether a multicast's packets share one reservation of their tree, or each makes its own."""
 

@@ -123,11 +123,12 @@ def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is
         banked = _occupy(bank, now, service)
         latency += constants.dram_cycles
         state.run[0].dram_bytes += packet.bytes
-    path, crossed = state.paths[network, source, target], now + cycles
+    path, stalled = state.paths[network, source, target], cycles if is_read else cycles / constants.stalled_share
+    crossed = now + (stalled if packet.value else cycles)
     for step in range(hops + 2):
         link = state.links[np.uint64(path[np.uint64(step)])]
         link.busy += cycles
-        link.free = crossed = max(crossed, link.free + cycles)
+        link.free = crossed = max(crossed, link.free + (stalled if link.free > now else cycles))
     release, slack = (0.0, constants.buffer_cycles) if is_read else (banked - constants.buffer_cycles, 0.0)
     for step in range(hops + 1, -1, -1):
         link = state.links[np.uint64(path[np.uint64(step)])]
