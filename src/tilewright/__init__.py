@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilewright.diagnostics import TilewrightError
+    from tilewright.explore.modaf import MoDAFSampler
     from tilewright.ir.launch import Tensor
     from tilewright.machine.files import load_machine
     from tilewright.mesh.plan import Plan
     from tilewright.pipeline.api import compile, simulate
     from tilewright.pipeline.run import Program
 
-__all__ = ["Plan", "Program", "Tensor", "TilewrightError", "compile", "load_machine", "simulate"]
+__all__ = ["MoDAFSampler", "Plan", "Program", "Tensor", "TilewrightError", "compile", "load_machine", "simulate"]
 
 _HOMES = {
+    "MoDAFSampler": "explore.modaf",
     "Plan": "mesh.plan",
     "Program": "pipeline.run",
     "Tensor": "ir.launch",

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tilewright.cli.jobs import Job
 from tilewright.diagnostics import InputError
+from tilewright.jobs import Job
 
 _MOST_DESCRIBED = 20
 

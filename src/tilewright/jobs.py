@@ -1,4 +1,4 @@
-"""What `run` and `plan` do with each kind of file."""
+"""What `run`, `plan` and `explore` do with each kind of file."""
 
 from __future__ import annotations
 
