@@ -38,6 +38,11 @@ def _multiply_high(a: Array, b: Array) -> Any:
     return np.asarray((a.astype(wide) * b.astype(wide)) >> (8 * a.itemsize)).astype(a.dtype)
 
 
+def _power(a: Array, b: Array) -> Any:
+    """An integer to a negative power is truncated, as a quotient is."""
+    return np.power(a, np.abs(b)) * ((b >= 0) | (np.abs(a) == 1)) if a.dtype.kind == "i" else np.power(a, b)
+
+
 def _erf(value: Array) -> Any:
     from scipy.special import erf  # Slow to import, and few kernels need it.
 
@@ -78,7 +83,7 @@ _BY_ARITY: dict[int, dict[str, Callable[..., Any]]] = {
         "mul": np.multiply,
         "div": _divide,
         "rem": np.fmod,
-        "pow": np.power,
+        "pow": _power,
         "udiv": _on_unsigned(np.floor_divide),
         "urem": _on_unsigned(np.remainder),
         "umulhi": _on_unsigned(_multiply_high),

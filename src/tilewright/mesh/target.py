@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tilewright import cache
-from tilewright.diagnostics import CheckError, PlanError
+from tilewright.diagnostics import CheckError, PlanError, UnsupportedError
 from tilewright.ir.launch import Launch
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import analyse
@@ -25,12 +28,27 @@ from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.tasks import build_tasks
 from tilewright.mesh.tasks.graph import TaskGraph
 
+_FRAMES = 8000
 _NEAR_TIE = 1.005
 _HOPELESS = 1.3
 """A candidate whose estimate is this far above the favourite's is not worth simulating."""
 _SIMULATED_BYTES = 400 << 20
 """The DRAM traffic that we are willing to simulate for each finalist but the first: about a twentieth of a second."""
 _QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100)
+
+
+@contextmanager
+def _room_to_recurse(launch: Launch) -> Iterator[None]:
+    """Several passes follow a value back to its sources by recursion, at a few frames for each operation."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, _FRAMES))
+    try:
+        yield
+    except RecursionError:
+        message = "a chain of dependent operations is too long: the limit is about 1,000"
+        raise UnsupportedError(message, launch.kernel.location, hint="write unrolled steps as a loop") from None
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,10 @@ class MeshTarget:
         )
 
     def compile(self, launch: Launch) -> MeshExecutable:
+        with _room_to_recurse(launch):
+            return self._compile(launch)
+
+    def _compile(self, launch: Launch) -> MeshExecutable:
         graph, key = self.tasks(launch), repr((launch.signature, self.machine.digest, self.options))
         check_accesses(graph, launch)
         if self.options.cache and (text := cache.recall(key)):
@@ -89,9 +111,10 @@ class MeshTarget:
                     wanted -= 1
 
     def estimated_seconds(self, launch: Launch) -> float:
-        search = start_search(self.tasks(launch), self.machine, replace(self.options, plan=Plan()), _QUICK)
-        search.run()
-        favourites = search.best(1) or [self._last_resort(search).candidate]
+        with _room_to_recurse(launch):
+            search = start_search(self.tasks(launch), self.machine, replace(self.options, plan=Plan()), _QUICK)
+            search.run()
+            favourites = search.best(1) or [self._last_resort(search).candidate]
         return favourites[0].cycles / self.machine.clock_ghz / 1e9
 
     def lowered(self, graph: TaskGraph, plan: Plan) -> MeshProgram:

@@ -29,6 +29,11 @@ class Segments:
         return np.repeat(self.first - before * self.stride, self.count) + steps
 
 
+def _sorted(keys: Integers) -> Integers:
+    """They usually are already."""
+    return keys if (keys[1:] >= keys[:-1]).all() else np.sort(keys)
+
+
 @dataclass(frozen=True)
 class Runs:
     """Half-open intervals of keys, sorted and apart."""
@@ -39,7 +44,7 @@ class Runs:
     @staticmethod
     def covered(begin: Integers, end: Integers, times: int = 1) -> Runs:
         """The keys that lie in at least `times` of the intervals, which may come in any order."""
-        begin, end = np.sort(begin)[times - 1 :], np.sort(end)[: max(len(end) - times + 1, 0)]
+        begin, end = _sorted(begin)[times - 1 :], _sorted(end)[: max(len(end) - times + 1, 0)]
         begin, end = begin[begin < end], end[begin < end]
         apart = begin[1:] > end[:-1]
         return Runs(np.append(begin[:1], begin[1:][apart]), np.append(end[:-1][apart], end[-1:]))

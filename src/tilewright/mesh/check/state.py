@@ -119,6 +119,7 @@ def with_room(state: State, operations: int, accesses: int) -> State:
     run = state.run[0]
     if run["operations"] + operations > len(state.operations) > _SMALL_POOL:
         _forget_operations(state)
+        operations += int(run["operations"]) + len(state.tiles) // 8  # So that the next time is not soon.
 
     def grown(pool: Array, used: int, more: int) -> Array:
         if used + more <= len(pool):

@@ -37,36 +37,38 @@ class Model:
             crowding=_crowding(tables),
             loads=np.zeros((2, tables.links + 1)),
         )
-        self._shapes: dict[int, tuple[Tables, int]] = {}
-        self._tables: dict[Shape, tuple[Tables, int]] = {}
+        self._tables: dict[Shape, Tables] = {}
+        self._shape = cache(self._find_shape)
 
-    def estimate(self, rows: Array, *, played: bool) -> Array:
-        """An `ESTIMATE` for each row. Genes that make no difference are reset, in place."""
+    def estimate(self, rows: Array, *, played: bool, schedules: int | None = None) -> Array:
+        """An `ESTIMATE` for each row. Genes that make no difference are reset, in place.
+
+        Schedules are slow to make. Once it has made so many new ones, rows that need another are said not to fit.
+        """
         space, estimates = self.space, np.zeros(len(rows), r.ESTIMATE)
         axes = len(space.axes)
         cores, bits = space.factors.prod(axis=1)[rows[:, r.LAYOUT]], 1 << np.arange(axes)
         described = self._problem.variables[:axes]
         looped = (rows[:, r.BLOCKS : r.BLOCKS + axes] * cores < described["size"]) @ bits
         keys = (rows[:, r.ORDER] << axes | (cores > 1) @ (bits * described["is_bound"])) << axes | looped
-        order = np.argsort(keys, kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else ():
-            tables, rows[chosen, r.ORDER] = self._tables_for(int(keys[chosen[0]]))
-            _judge()(self._problem, tables, rows, chosen, played, estimates)
+        order, allowed = np.argsort(keys, kind="stable"), len(self._tables) + (schedules or len(rows))
+        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else []
+        for chosen in sorted(groups, key=lambda chosen: int(chosen[0])):
+            shape, first_order = self._shape(int(keys[chosen[0]]))
+            if shape not in self._tables and len(self._tables) < allowed:
+                self._tables[shape] = tabulate(space, self._rates, shape)
+            if shape in self._tables:
+                rows[chosen, r.ORDER] = first_order
+                _judge()(self._problem, self._tables[shape], rows, chosen, played, estimates)
         return estimates
 
-    def _tables_for(self, key: int) -> tuple[Tables, int]:
-        """With the first wave order that gives the same schedule."""
-        if key not in self._shapes:
-            space, count = self.space, len(self.space.axes)
-            looped, split = (
-                {axis for bit, axis in enumerate(space.axes) if key >> (at + bit) & 1} for at in (0, count)
-            )
-            shapes = [Shape.of(space.graph, order, looped, split) for order in space.orders]
-            shape = shapes[key >> 2 * count]
-            if shape not in self._tables:
-                self._tables[shape] = tabulate(space, self._rates, shape), shapes.index(shape)
-            self._shapes[key] = self._tables[shape]
-        return self._shapes[key]
+    def _find_shape(self, key: int) -> tuple[Shape, int]:
+        """With the first wave order that gives the same one."""
+        space, count = self.space, len(self.space.axes)
+        looped, split = ({axis for bit, axis in enumerate(space.axes) if key >> (at + bit) & 1} for at in (0, count))
+        orders = [[axis for axis in order if axis in looped] for order in space.orders]
+        order = orders[key >> 2 * count]
+        return Shape.of(space.graph, order, looped, split), orders.index(order)
 
 
 @lru_cache(maxsize=8)

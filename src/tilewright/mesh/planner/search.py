@@ -36,6 +36,8 @@ class Effort:
     rounds: int = 6
     plays: int = 400
     """In each round, at most."""
+    tasks: int = 400
+    """Scheduled in each round, at most."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Search:
 
     def consider(self, rows: Array) -> None:
         self.considered += len(rows)
-        bounds = self.model.estimate(rows, played=False)
+        schedules = max(self.effort.tasks // max(len(self.space.graph.tasks), 1), 3) * (1 if len(self._rows) else 3)
+        bounds = self.model.estimate(rows, played=False, schedules=schedules)
         keys, places = np.unique(rows @ self._salt, return_index=True)
         is_new = (bounds["fits"][places] > 0) & ~np.isin(keys, self._seen)
         order = np.argsort(self._scores(bounds[places[is_new]], "bound"), kind="stable")[: self.effort.plays]

@@ -36,6 +36,7 @@ class Space:
         analysis, nest = self.graph.analysis, self.graph.analysis.nest
         self.axes = nest.axes
         self.variables = (*self.axes, *(loop.counter for loop in self.graph.loops))
+        self._numbers = {None: -1, **{name: number for number, name in enumerate(self.variables)}}
         self.units = {axis: TILE if axis in analysis.vector else 1 for axis in self.axes}
         self.sizes = {axis: ceil_div(nest.extents[axis], unit) for axis, unit in self.units.items()}
         self.loads = {task.name: task for task in self.graph.tasks if isinstance(task, t.Load)}
@@ -72,7 +73,7 @@ class Space:
                 )
 
     def number(self, variable: str | None) -> int:
-        return self.variables.index(variable) if variable else -1
+        return self._numbers[variable]
 
     def _may_share(self, axis: str) -> bool:
         """A reduction may be split if nothing that it uses has to happen in order, or a set number of times."""
