@@ -1,0 +1,166 @@
+"""A checked mesh program, ready to simulate or to emit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from tilewright.diagnostics import InputError, UnsupportedError
+from tilewright.ir.launch import Launch
+from tilewright.machine.formats import TILE
+from tilewright.machine.mesh import Mesh
+from tilewright.mesh import metalium
+from tilewright.mesh.accesses import check_loads, footprint
+from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.bounds import Work, compulsory_work, traffic_without_reuse
+from tilewright.mesh.check import Monitor, check_kernel
+from tilewright.mesh.explain import bottleneck
+from tilewright.mesh.footprint import Footprint
+from tilewright.mesh.plan import Plan
+from tilewright.mesh.printing import format_program
+from tilewright.mesh.program import MeshProgram, Peek
+from tilewright.mesh.sim import shortening
+from tilewright.mesh.sim.engine import execute
+from tilewright.mesh.sim.trace import Events, Observer, Timing
+from tilewright.mesh.sim.values import Values
+from tilewright.mesh.tasks.graph import TaskGraph
+from tilewright.target import Effects, Result
+
+MAX_PEEKS = 1 << 16
+"""How often one core may take the same value from data to steer itself. It stops a `while` that never ends."""
+
+
+def depends_on_data(program: MeshProgram) -> bool:
+    return any(isinstance(statement, Peek) for _, statement in program.statements)
+
+
+def check_accesses(graph: TaskGraph, launch: Launch) -> None:
+    """Refuse a launch that reaches outside its tensors."""
+    scalars = {variable: launch.scalars[name] for variable, (name, _) in graph.scalars.items()}
+    check_kernel(_stores(graph), scalars)
+    check_loads(graph.analysis.nest, scalars)
+
+
+def _stores(graph: TaskGraph) -> list[Footprint]:
+    return [footprint(graph.analysis.nest, store) for store in graph.analysis.nest.all(n.Store)]
+
+
+class MeshExecutable:
+    """If its control is the same in every run, it is followed once, here. Otherwise the checker follows each run.
+
+    A very long program is fast-forwarded here, and followed in full only by a run that needs its values.
+    """
+
+    def __init__(
+        self, graph: TaskGraph, plan: Plan, program: MeshProgram, machine: Mesh, launch: Launch, reasons: Sequence[str]
+    ) -> None:
+        self.graph, self.plan, self.program, self.machine, self._reasons = graph, plan, program, machine, reasons
+        self._timing: Timing | None = None
+        self._is_checked = False
+        if depends_on_data(program) or program.scalars:
+            return
+        if shortening.steps(program) > shortening.LONG_STEPS:
+            monitor = Monitor(short := shortening.for_checking(program), machine, _stores(graph), {})
+            monitor.finish(execute(short, machine, {}, monitor.observe))
+            self._timing = shortening.extrapolate(program, machine)
+        else:
+            self._timing, self._is_checked = self._follow(launch, None), True
+
+    @cached_property
+    def work(self) -> Work:
+        return compulsory_work(self.graph, self.machine)
+
+    def run(self, launch: Launch, effects: Effects) -> Result:
+        integers = any(memory.written and not memory.dtype.is_float for memory in launch.memories)
+        wanted = launch.has_contents and (effects is Effects.ALL or (effects is Effects.INTEGERS and integers))
+        values = self._values(launch) if wanted or depends_on_data(self.program) else None
+        if self._timing is None:
+            check_accesses(self.graph, launch)
+        timing = self._timing if self._timing and not values else self._follow(launch, values)
+        if values and wanted:
+            values.commit(floats=effects is Effects.ALL)
+        return self._result(timing)
+
+    def observe(self, launch: Launch, observer: Observer) -> Timing:
+        """Simulate the launch without its effects, showing every event."""
+        return self._follow(launch, self._values(launch) if depends_on_data(self.program) else None, observer)
+
+    def emit(self, launch: Launch, directory: Path) -> None:
+        if self.machine.emitter is None:
+            message = f"{self.machine.name} has no emitter, so its programs can only be planned and simulated"
+            raise UnsupportedError(message, hint="leave out `--emit`, or choose wormhole or blackhole")
+        metalium.emit(self.program, self.machine, directory, launch, self.plan)
+
+    def stages(self) -> Sequence[tuple[str, str]]:
+        plan = self.plan.model_dump_json(exclude_none=True, indent=2)
+        return [("plan.json", plan + "\n"), ("program.txt", format_program(self.program))]
+
+    def _values(self, launch: Launch) -> Values:
+        if not launch.has_contents:
+            message = f"what `{self.graph.name}` does depends on its tensors' contents, and some have none"
+            raise InputError(message, self.graph.location, hint="pass arrays in place of `tw.Tensor`")
+        contents = {memory.name: launch.contents(memory) for memory in launch.memories}
+        return Values(self.program, self.machine, contents, launch.scalars)
+
+    def _follow(self, launch: Launch, values: Values | None, *more: Observer) -> Timing:
+        monitor = None if self._is_checked else Monitor(self.program, self.machine, _stores(self.graph), launch.scalars)
+        observers = [*(watcher.observe for watcher in (monitor, values) if watcher), *more]
+
+        def observe(events: Events) -> None:
+            for observer in observers:
+                observer(events)
+
+        peeks = Counter[tuple[int, int]]()
+
+        def peek(statement: int, core: int) -> int:
+            assert values
+            peeks[statement, core] += 1
+            if peeks[statement, core] > MAX_PEEKS:
+                message = f"a core has taken this decision {MAX_PEEKS:,} times, and we simulate no more"
+                location, hint = self.program.statements[statement][1].location, "check that the loop ends"
+                raise UnsupportedError(message, location, hint=hint)
+            return values.peek(statement, core)
+
+        timing = execute(self.program, self.machine, launch.scalars, observe, peek)
+        if monitor:
+            monitor.finish(timing)
+        return timing
+
+    @cached_property
+    def _traffic(self) -> str:
+        unshared = traffic_without_reuse(self.graph, self.plan.blocks)
+        return f"compulsory {_size(self.work.dram_bytes)}; {_size(unshared)} with no reuse between blocks"
+
+    def _result(self, timing: Timing) -> Result:
+        (name, words), (width, height) = bottleneck(timing, self.machine), self.program.cores
+        l1_bytes = sum(buffer.bytes for buffer in self.program.buffers)
+        return Result(
+            kernel=self.graph.name,
+            cycles=timing.cycles,
+            seconds=timing.cycles / self.machine.clock_ghz / 1e9,
+            bound_cycles=self.work.floor_cycles(self.graph, self.machine),
+            bottleneck=name,
+            dram_bytes=timing.dram_bytes,
+            plan=self.plan.to_json(),
+            details={
+                "cores": [width, height],
+                "l1_bytes": l1_bytes,
+                "fidelity": str(self.program.fidelity),
+                "matrix_flops": round(self.work.products * 2 * TILE**3),
+                "busy_cycles": {resource: round(cycles) for resource, cycles in timing.busy_cycles.items()},
+                "work": vars(self.work) | {"fidelity": self.graph.fidelity},
+                "scalar_share": round(timing.busy_cycles["scalar"] / max(timing.cycles, 1), 4),
+            },
+            summary=[
+                ("plan", f"{width}x{height} cores, {_size(l1_bytes)} of L1; {self.plan}"),
+                ("bottleneck", words),
+                ("DRAM", f"{_size(timing.dram_bytes)} ({self._traffic})"),
+            ],
+            explanation=self._reasons,
+        )
+
+
+def _size(count: float) -> str:
+    return f"{count / 2**20:,.1f} MiB" if count >= 2**20 else f"{count / 2**10:,.0f} KiB"

@@ -81,6 +81,8 @@ class Plan(Record):
     """Slots in each store's queue."""
     fan_in: Annotated[int, Field(strict=True, ge=2, le=64)] | None = None
     """How many partial results are merged at a time, where cores share a reduction."""
+    online: bool | None = None
+    """Whether an online softmax stays the loop that its author wrote. That changes which axes there are."""
     subblock: tuple[Count, Count] | None = None
     """Rows and columns of tiles that every sub-block must divide. The planner never sets it."""
 

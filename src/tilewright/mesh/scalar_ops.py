@@ -72,7 +72,7 @@ class Fetch:
     mask: str
     other: str
     contiguous: bool
-    """Whether the offset is known to grow by `pitch` from each column to the next, which is less than a face's width."""
+    """Whether the offset is known to grow by `pitch` from each column to the next: less than a face's width."""
     pitch: int = 1
     by_lines: bool = False
 

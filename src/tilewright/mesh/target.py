@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from tilewright import cache
@@ -25,6 +24,7 @@ from tilewright.mesh.plan import Plan
 from tilewright.mesh.planner import Effort, Search, start_search
 from tilewright.mesh.program import MeshProgram
 from tilewright.mesh.sim.engine import execute
+from tilewright.mesh.sim.shortening import LONG_STEPS, steps
 from tilewright.mesh.tasks import build_tasks
 from tilewright.mesh.tasks.graph import TaskGraph
 
@@ -68,24 +68,37 @@ class MeshTarget:
     def local_bytes(self) -> int:
         return min(self.machine.l1.usable_bytes, self.options.l1_budget or self.machine.l1.usable_bytes)
 
-    def tasks(self, launch: Launch) -> TaskGraph:
-        return build_tasks(
-            launch, analyse(launch, Technique.FLATTENING not in self.options.without), self.machine, self.options
-        )
+    def tasks(self, launch: Launch, plan: Plan | None = None) -> TaskGraph:
+        online = (plan or self.options.plan).online or Technique.FLATTENING in self.options.without
+        return build_tasks(launch, analyse(launch, online), self.machine, self.options)
+
+    def search(self, launch: Launch, effort: Effort) -> Search:
+        """A flattened softmax computes its scores twice unless they fit L1, so the loop as written may be faster."""
+
+        def run(graph: TaskGraph, effort: Effort) -> tuple[float, Search]:
+            (search := start_search(graph, self.machine, self.options, effort)).run()
+            return min((candidate.cycles for candidate in search.best(1)), default=math.inf), search
+
+        cycles, search = run(graph := self.tasks(launch), effort)
+        if graph.analysis.online is False and self.options.plan == Plan():
+            online = self.tasks(launch, Plan(online=True))
+            if run(online, _QUICK)[0] < cycles:
+                return run(online, effort)[1]
+        return search
 
     def compile(self, launch: Launch) -> MeshExecutable:
         with _room_to_recurse(launch):
             return self._compile(launch)
 
     def _compile(self, launch: Launch) -> MeshExecutable:
-        graph, key = self.tasks(launch), repr((launch.signature, self.machine.digest, self.options))
-        check_accesses(graph, launch)
+        key = repr((launch.signature, self.machine.digest, self.options))
         if self.options.cache and (text := cache.recall(key)):
             stored = json.loads(text)
             plan, explanation = Plan.model_validate(stored["plan"]), stored["explanation"]
+            check_accesses(graph := self.tasks(launch, plan), launch)
             return MeshExecutable(graph, plan, self.lowered(graph, plan), self.machine, launch, explanation)
-        search = start_search(graph, self.machine, self.options)
-        search.run()
+        search = self.search(launch, Effort())
+        check_accesses(graph := search.space.graph, launch)
         finalists = self._finalists(search, launch)
         fastest = min(finalist.cycles for finalist in finalists)
         winner = min(
@@ -100,10 +113,8 @@ class MeshTarget:
 
     def runners_up(self, launch: Launch, chosen: Plan) -> Iterator[MeshExecutable]:
         """The model's other favourites that load, which with the chosen plan make at most `top_k`."""
-        graph = self.tasks(launch)
-        search = start_search(graph, self.machine, self.options)
-        search.run()
-        wanted = self.options.top_k - 1
+        search = self.search(launch, Effort())
+        graph, wanted = search.space.graph, self.options.top_k - 1
         for plan in (candidate.plan for candidate in search.best(wanted + 9)):
             if wanted and plan != chosen:
                 with suppress(CheckError):
@@ -112,8 +123,7 @@ class MeshTarget:
 
     def estimated_seconds(self, launch: Launch) -> float:
         with _room_to_recurse(launch):
-            search = start_search(self.tasks(launch), self.machine, replace(self.options, plan=Plan()), _QUICK)
-            search.run()
+            search = replace(self, options=replace(self.options, plan=Plan())).search(launch, _QUICK)
             favourites = search.best(1) or [self._last_resort(search).candidate]
         return favourites[0].cycles / self.machine.clock_ghz / 1e9
 
@@ -137,7 +147,8 @@ class MeshTarget:
                 finalists.append(Finalist(candidate, self.lowered(search.space.graph, candidate.plan)))
             except CheckError:
                 continue
-            if len(finalists) == wanted or depends_on_data(finalists[0].program):
+            first = finalists[0].program
+            if len(finalists) == wanted or depends_on_data(first) or steps(first) > LONG_STEPS / wanted:
                 break
         if not finalists:
             return [self._last_resort(search)]

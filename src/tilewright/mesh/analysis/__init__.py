@@ -26,10 +26,12 @@ class Analysis:
     vector: tuple[str, ...]
     parallel: tuple[str, ...]
     whole: frozenset[str]
+    online: bool | None
+    """None unless the kernel has an online softmax that can be flattened, and then whether it was left as it is."""
 
 
-def analyse(launch: Launch, flat_softmax: bool = True) -> Analysis:
-    choice = _vectorize(launch, reading := Reading(flat_softmax=flat_softmax))
+def analyse(launch: Launch, online: bool = False) -> Analysis:
+    choice = _vectorize(launch, reading := Reading(flat_softmax=not online))
     if choice.nest.all(n.Define):
         other = _vectorize(launch, replace(reading, scalar_addresses=False))
         choice = other if other.cost < choice.cost else choice
@@ -38,7 +40,9 @@ def analyse(launch: Launch, flat_softmax: bool = True) -> Analysis:
         if axis in nest.bound:
             nest = fill_tiles(nest, axis)
     nest, vector = name_axes(nest, choice.vector)
-    return Analysis(nest, vector, parallel_axes(nest), whole_axes(nest))
+    return Analysis(
+        nest, vector, parallel_axes(nest), whole_axes(nest), online or (False if nest.is_flattened else None)
+    )
 
 
 def _vectorize(launch: Launch, reading: Reading) -> Choice:

@@ -101,7 +101,7 @@ class Lifter:
         body = self._effects(self._kernel.body.block)
         if len(self.extents) > MAX_VARIABLES:
             raise UnsupportedError(
-                f"the kernel's tiles and loops have {len(self.extents)} distinct dimensions, and the limit is {MAX_VARIABLES}",
+                f"the kernel has {len(self.extents)} distinct dimensions and loops, and the limit is {MAX_VARIABLES}",
                 location_of(self._kernel),
                 hint="write unrolled stages as a loop",
             )

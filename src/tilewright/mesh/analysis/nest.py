@@ -321,6 +321,8 @@ class Nest:
     """The axes that are, or include, a dimension of the kernel's own tiles."""
     frozen: frozenset[str] = frozenset()
     """Lanes that stay in one block, because the order of the kernel's accesses matters among them."""
+    is_flattened: bool = False
+    """Whether an online softmax has become reductions."""
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -29,7 +29,7 @@ def flatten_softmax(nest: Nest) -> Nest:
         return results(node.loop).get(node.number, node) if isinstance(node, n.Result) else node
 
     flattened = nest.rewrite(visit) if nest.counters else nest
-    return nest if flattened.body == nest.body else simplify(flattened)
+    return nest if flattened.body == nest.body else simplify(replace(flattened, is_flattened=True))
 
 
 def _results(loop: n.Loop, nest: Nest) -> Mapping[int, Node]:

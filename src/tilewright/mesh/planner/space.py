@@ -148,6 +148,7 @@ class Space:
             loads=loads,
             stores={name: genes[self.store_genes[store.source]] for name, store in self.stores.items()},
             fan_in=genes[r.FAN_IN],
+            online=self.graph.analysis.online,
             subblock=self.pins.subblock,
         )
 
