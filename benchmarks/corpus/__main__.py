@@ -20,12 +20,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import tilewright as tw
 from benchmarks.corpus import fla, flag_gems, helion_examples, tutorials
 from benchmarks.corpus.cases import Inputs
 from benchmarks.corpus.runner import Outcome, Runner
+from examples.matmul import matmul
 from tilewright.diagnostics import TilewrightError
 from tilewright.documents import FORMAT
 
@@ -61,6 +63,7 @@ def main() -> int:
     outcomes: dict[str, Outcome] = {}
     with tempfile.TemporaryDirectory() as cache, tw.simulate(args.machine) as simulation:
         os.environ.update(GEMS_VENDOR="nvidia", FLAGGEMS_CACHE_DIR=cache)
+        matmul(*np.ones((3, 64, 64), np.float32))  # So that each case's process starts with our compiled code loaded.
         runner = Runner(
             sources, Inputs(args.size == "realistic"), simulation, args.save and args.save.resolve(), args.limit
         )

@@ -23,6 +23,7 @@ import triton.testing
 
 from benchmarks.corpus.cases import Case, Inputs, disagreement, outputs, tolerance
 from benchmarks.corpus.saved import save_launch
+from benchmarks.reference import SUSTAINED, reference_cycles
 from tilewright.diagnostics import TilewrightError
 from tilewright.ir.dialect import DotOp
 from tilewright.ir.launch import Launch
@@ -101,6 +102,8 @@ class Runner:
             isinstance(op, DotOp) and not op.exact.value.data for x in launches for op in x.kernel.op.walk()
         )
         results = [result.to_json() for result in self.simulation.launches[earlier:]]
+        for result in results if getattr(self.simulation.machine, "name", "") in SUSTAINED else ():
+            result["reference_cycles"] = reference_cycles(self.simulation.machine, result["work"])
         allowed = tolerance([arguments, actual], multiplies=multiplies)
         fault = disagreement(actual, outputs(reference, arguments, widen=True), allowed)
         return Outcome("wrong" if fault else "right", fault or "", results, time.process_time())

@@ -5,19 +5,17 @@ from dataclasses import dataclass, replace
 
 from benchmarks.baselines.planners import Attempt, Planner
 from benchmarks.mesh.cases import Case
+from benchmarks.reference import reference_cycles
 from tilewright.diagnostics import PlanError
 from tilewright.frontends.triton.session import launching_on
 from tilewright.ir.launch import Launch
 from tilewright.machine.formats import Fidelity
 from tilewright.machine.mesh import Mesh
-from tilewright.mesh.executable import MeshExecutable
 from tilewright.mesh.options import Accumulate, Options, Storage
 from tilewright.mesh.target import MeshTarget
 from tilewright.target import Effects
 
 SETTINGS = {"vendor": Options(Fidelity.HIFI2, Accumulate.BF16, cache=False), "default": Options(cache=False)}
-_SUSTAINED = {"wormhole": (0.65, 267), "blackhole": (0.79, 420)}
-"""The best that real cards reach with operands in DRAM: the share of the HiFi2 peak, and GB/s."""
 
 
 @dataclass
@@ -31,15 +29,6 @@ class Figures:
     bottleneck: str = ""
     compile_seconds: float = 0
     """Measured, as CPU time."""
-
-
-def reference_cycles(executable: MeshExecutable) -> float:
-    """A tile product loses the same cycles at any fidelity as it does at HiFi2."""
-    machine, work, phase = executable.machine, executable.work, executable.machine.matrix.phase_cycles
-    share, gb_per_s = _SUSTAINED[machine.name]
-    product = (executable.graph.fidelity.phases + 2 * (1 / share - 1)) * phase
-    compute = (work.products * product + work.vector_cycles) / machine.cores
-    return machine.launch_cycles + max(compute, work.dram_bytes * machine.clock_ghz / gb_per_s)
 
 
 class _Device:
@@ -62,7 +51,7 @@ class _Device:
         total.cycles += result.cycles
         total.dram_bytes += result.dram_bytes
         total.floor += result.bound_cycles
-        total.reference += reference_cycles(executable)
+        total.reference += reference_cycles(self.target.machine, result.details["work"])
         self.launches += 1
 
 
