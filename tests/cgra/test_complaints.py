@@ -83,7 +83,8 @@ def test_the_configuration_works_on_the_generated_verilog(program, tmp_path):
         {"rows": 1, "columns": 2, "contexts": 4, "pe": {"operations": operations, "word_delays": 2, "bit_delays": 4}}
         | {"io": {"word_delays": 2, "bit_delays": 4}, "scratchpad": {"banks": 4, "bank_bytes": 128, "reach": 2}}
     )
-    code = """for (int i = 0; i < 8; i++) { int s = 0; for (int k = 0; k < b[i]; k++) s += (int)(a[k] * 0.5f); c[i] = s; }
+    code = """for (int i = 0; i < 8; i++) {
+            int s = 0; for (int k = 0; k < b[i]; k++) s += (int)(a[k] * 0.5f); c[i] = s; }
         for (int i = 0; i < n; i++) if (a[i] > 9 && b[i] < 20) c[a[i]] = i;
         int i = 0; while (a[i] != 60) i++; b[0] = i;"""
     agree, report = on_verilog(program(code), fabric, tmp_path / "build")

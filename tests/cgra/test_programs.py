@@ -39,7 +39,8 @@ def test_random_loops_match_gcc_on_random_fabrics(seed):
 
 def test_data_larger_than_the_scratchpad_are_staged(run):
     code = """for (int i = 1; i < n - 1; i++) c[i] = a[i - 1] + a[i + 1];
-        for (int j = 0; j < 40; j++) for (int i = 1; i < 50; i++) b[40 * i + j] += b[40 * i - 40 + j] ^ a[50 * j + i];"""
+        for (int j = 0; j < 40; j++)
+            for (int i = 1; i < 50; i++) b[40 * i + j] += b[40 * i - 40 + j] ^ a[50 * j + i];"""
     assert "dram" not in dict(run(code, n=2000, scratchpad=SMALL).summary)
 
 

@@ -44,7 +44,7 @@ def unit_fields(unit: Unit, netlist: Netlist) -> Fields:
     fabric = netlist.fabric
     widths = {"operation": len(unit.operations).bit_length(), "stage": fabric.sequencer.stages.bit_length()}
     widths |= {"table": 1 << len(unit.ports)} if "lut" in unit.operations else {"size": 2}
-    widths |= {"accumulates": 1} if "pass" in unit.operations and fabric.pe.accumulators else {}
+    widths |= {"accumulates": 2} if "pass" in unit.operations and fabric.pe.accumulators else {}
     for port, wire in unit.ports.items():
         widths |= {f"source{port}": 3, f"delay{port}": unit.delays[netlist.wires[wire].bit].bit_length()}
     if unit.group is not None:

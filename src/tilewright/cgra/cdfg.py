@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilewright.cgra import graph as g
-from tilewright.cgra.graph import Edge, Graph, Immediate, Node, Source
+from tilewright.cgra.carries import Update, feeds_back, update_of
+from tilewright.cgra.graph import Accumulation, Edge, Graph, Immediate, Node, Source
 from tilewright.cgra.hazards import bank_clashes, memory_order
 from tilewright.cgra.legalize import fits_word, legalized, too_wide
 from tilewright.cgra.logic import Lut, map_logic
-from tilewright.cgra.loops.inductions import increment
 from tilewright.cgra.loops.linear import Linear, linear
 from tilewright.cgra.loops.nest import Access, Buffer, Carry, Loop, Pipeline, operands, statements
 from tilewright.cgra.loops.pipelines import first, last
@@ -50,7 +50,9 @@ class _Builder:
         self.aliases: dict[Value, Value] = {}
         self.previous: dict[Value, Value] = {}
         """Variables that stand for a value of the iteration before."""
-        self.sums: dict[Value, Carry] = {}
+        self.accumulators: dict[Value, tuple[str, Accumulation, dict[int, Value]]] = {}
+        self.sources = {each.value: each.offset for each in pipeline.body if not each.stores}
+        self.sources |= {carry.variable: carry.next for carry in pipeline.carries}
         self.luts: dict[Value, Lut] = {}
         self.wanted: list[tuple[int, int, Value]] = []
         self.flags: dict[Value, Immediate] = {}
@@ -93,14 +95,47 @@ class _Builder:
         self.varying.add(new := variable("internal", dtype))
         return new
 
-    def starts(self, carry: Carry) -> Value:
-        return first(self.pipeline.levels[-carry.level :])
+    def before(self, value: Value) -> Value:
+        """A value of the iteration before. It is undefined in the first."""
+        if value.variables.isdisjoint(self.varying):
+            return value
+        self.previous[looped := self.variable(value.dtype)] = value
+        return looped
 
     def carry(self, carry: Carry) -> None:
-        looped = self.variable(carry.variable.dtype)
-        self.previous[looped] = carry.next
-        self.aliases[carry.variable] = select(self.starts(carry), carry.initial, looped)
-        self.sums.setdefault(carry.next, carry)
+        """An accumulator makes either the next value or, from the operands of the iteration before, the present one."""
+        own, starts, fabric = carry.variable, first(self.pipeline.levels[-carry.level :]), self.fabric
+        able = set(fabric.pe.accumulators) & set(fabric.operations)
+        if width(own.dtype) > fabric.word_bits:
+            able &= {"add", "sub", "select"}
+        if own.dtype is DType.BOOL or starts is TRUE or carry.next.variables.isdisjoint([own]):
+            update = Update("select", carry.next, TRUE)
+        else:
+            update = update_of(carry, able, depth=4 if fabric.pe.lut_inputs else 1)
+        parts = [update.operand, update.enable]
+        if update.operation == "select" and update.enable is TRUE:
+            self.aliases[own] = select(starts, carry.initial, self.before(update.operand))
+            self.aliases |= {carry.next: update.operand} if self.is_new(carry.next, update.operand) else {}
+            return
+        wants_next = self.uses[carry.next] > 1 or own not in self.pipeline.defined
+        if (
+            update.operation != "select"
+            and not update.fresh
+            and wants_next
+            and not feeds_back(own, parts, self.sources)
+        ):
+            self.aliases[own] = select(starts, carry.initial, self.before(carry.next))
+            ports = {A: carry.initial, B: update.operand, P: starts, E: update.enable}
+            self.accumulators[carry.next] = update.operation, Accumulation.INCLUSIVE, ports
+            return
+        initial = select(starts, carry.initial, self.before(update.fresh)) if update.fresh else carry.initial
+        ports = {A: initial, B: self.before(update.operand), E: self.before(update.enable)}
+        ports[P] = make("or", starts, self.before(update.restart))
+        self.accumulators[own] = update.operation, Accumulation.EXCLUSIVE, ports
+
+    def is_new(self, old: Value, new: Value) -> bool:
+        """Whether an equal value can stand in for another without a circle of aliases."""
+        return old not in walk([new]) and new not in self.aliases
 
     def add(self, node: Node, ports: dict[int, Value]) -> int:
         if node.operation not in ("lut", "halt"):
@@ -151,8 +186,10 @@ class _Builder:
     def resolved(self, value: Value) -> Value:
         """An equal value that one node, one immediate or one edge provides."""
         while value not in self.nodes and value not in self.previous and self.immediate(value) is None:
+            if value in self.accumulators:
+                break
             if value not in self.aliases:
-                if not value.args or self.is_gate(value) or self.accumulation(value):
+                if not value.args or self.is_gate(value):
                     break
                 other = legalized(value, self.fabric, self.graph.location)
                 if value.op == "cast" and min(value.bits, self.fabric.word_bits) >= min(
@@ -165,20 +202,6 @@ class _Builder:
             value = self.aliases[value]
         return value
 
-    def accumulation(self, value: Value) -> tuple[str, Value, Value] | None:
-        """The operation, operand and enable with which an accumulator makes a carried value's next."""
-        if (carry := self.sums.get(value)) is None or value.dtype is DType.BOOL:
-            return None
-        enable, own, available = TRUE, carry.variable, set(self.fabric.pe.accumulators) & set(self.fabric.operations)
-        while value.op == "select" and own in value.args[:2]:
-            enable &= value.args[2] if value.args[1] is own else ~value.args[2]
-            value = value.args[value.args[0] is own]
-        if value.op in available and own in value.args[: 1 + (value.op in COMMUTATIVE)]:
-            narrow = width(value.dtype) <= self.fabric.word_bits or legalized(value, self.fabric, None) is None
-            return (value.op, value.args[value.args[0] is own], enable) if narrow else None
-        step = increment(value, own) if "add" in available and value is not own else None
-        return ("add", step, enable) if step and own not in step.variables else None
-
     def node(self, value: Value) -> int:
         if value in self.nodes:
             return self.nodes[value]
@@ -186,16 +209,15 @@ class _Builder:
         ports = dict(zip((A, B, P), value.args, strict=False))
         if lut := self.luts.get(value):
             node.operation, node.table, ports = "lut", lut.table, dict(enumerate(lut.inputs, P))
-        elif found := self.accumulation(value):
-            carry, node.operation, node.accumulates = self.sums[value], found[0], True
-            ports = {A: carry.initial, B: found[1], P: self.starts(carry), E: found[2]}
+        elif value in self.accumulators:
+            node.operation, node.accumulates, ports = self.accumulators[value]
             self.graph.edges.append(Edge(len(self.graph.nodes), len(self.graph.nodes), 1, order=True))
         else:
             for name, fused in self.fabric.pe.fused.items():
                 for inner, other in (
                     (value.args, value.args[::-1])[: 1 + (value.op in COMMUTATIVE)] if fused.outer == value.op else ()
                 ):
-                    alone = self.uses[inner] == 1 and inner not in self.sums and self.immediate(inner) is None
+                    alone = self.uses[inner] == 1 and inner not in self.accumulators and self.immediate(inner) is None
                     if inner.op == fused.inner and alone and width(inner.dtype) <= self.fabric.word_bits:
                         node.operation, ports = name, {A: inner.args[0], B: inner.args[1], C: other}
         self.nodes[value] = self.add(node, ports)

@@ -55,6 +55,7 @@ def compile_launch(launch: Launch, netlist: Netlist, search: Search, plan: CgraP
         joins = chooser.choose(staged)
         if not (unmapped := {name for name, steps in joins.items() if steps is None}):
             break
+        assert not unmapped <= cuts, "splitting has made no progress"
         cuts |= unmapped
     body = pruned(form_pipelines(staged, lambda name: joins[name] or 0))
     spaces = [each.buffer for each in statements(body) if isinstance(each, Transfer)] + [
@@ -80,7 +81,7 @@ def compile_launch(launch: Launch, netlist: Netlist, search: Search, plan: CgraP
             cdfg.graph, netlist, mapping, {node: program.origin(a.space) for node, a in cdfg.accesses.items()}
         )
         bounds = resource_bound(cdfg.graph, netlist), recurrence_bound(cdfg.graph, netlist)
-        alternates = len(name) > 1 and _trips(pipeline.levels[-1]) == 1
+        alternates = any(loop.alternates for loop in (*around, *pipeline.levels))
         program.configurations.append(
             Configuration(name, cdfg, mapping, words, *bounds, len(pipeline.levels), alternates)
         )

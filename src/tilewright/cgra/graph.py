@@ -26,6 +26,16 @@ class Source(IntEnum):
     LAST = 4
 
 
+class Accumulation(IntEnum):
+    """An accumulator's first operand is its own last result. Port P makes it start again from port A."""
+
+    NONE = 0
+    INCLUSIVE = 1
+    """It combines A with B then."""
+    EXCLUSIVE = 2
+    """Its result is A itself then."""
+
+
 @dataclass(frozen=True)
 class Immediate:
     source: Source
@@ -60,8 +70,7 @@ class Node:
     bits: int = 32
     """The width of its result, or of the operands that it compares or the element that it stores."""
     immediates: dict[int, Immediate] = field(default_factory=dict)
-    accumulates: bool = False
-    """Its first operand is its own last result, or port A's when port P is set."""
+    accumulates: Accumulation = Accumulation.NONE
     table: int = 0
     access: Access | None = None
     label: str = ""
@@ -112,7 +121,7 @@ class Graph:
         lines = [f"digraph {json.dumps(self.name)} {{"]
         for index, node in enumerate(self.nodes):
             operands = [f"{port}: {each.source.name.lower()} {each.value}" for port, each in node.immediates.items()]
-            title = f"{index}: {'accumulate ' * node.accumulates}{node.operation} {node.label}".strip()
+            title = f"{index}: {'accumulate ' * bool(node.accumulates)}{node.operation} {node.label}".strip()
             shape = "box" if node.access else "diamond" if node.operation == "lut" else "ellipse"
             lines.append(f"  n{index} [label={json.dumps(chr(10).join([title, *operands]))}, shape={shape}];")
         for edge in self.edges:

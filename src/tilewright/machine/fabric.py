@@ -53,7 +53,7 @@ class Pe(Record):
     sparse_every: Side = 4
     fused: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,23}$")], Fused] = Field(default_factory=dict)
     accumulators: tuple[str, ...] = ()
-    """The operations that can take their own last result as an operand, with no route."""
+    """The operations that can take their own last result as an operand, with no route. `select` holds a value."""
     lut_inputs: Literal[0, 2, 3, 4, 5] = 0
     word_delays: Delays
     """The cycles of delay that a unit's word operands share."""
@@ -68,7 +68,7 @@ class Pe(Record):
         if self.operations.get("pass") != 1:
             raise FieldError(["operations"], "every ALU must pass a value on in one cycle", "add `pass = 1`")
         for name in self.accumulators:
-            if name not in _COMBINING:
+            if name not in (*_COMBINING, "select"):
                 raise FieldError(["accumulators"], f"`{name}` cannot accumulate", suggest(name, _COMBINING))
         for name, fused in self.fused.items():
             if name in (*OPERATIONS, "load", "store", "lut", "halt"):

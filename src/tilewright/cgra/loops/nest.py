@@ -94,6 +94,8 @@ class Loop:
     location: Location | None
     guard: Value = TRUE
     proceed: Value = TRUE
+    alternates: bool = False
+    """Whether the host runs it, and gives the array each trip's work in parts."""
 
     @cached_property
     def defined(self) -> frozenset[Value]:
@@ -107,7 +109,7 @@ class Loop:
 
     @property
     def is_innermost(self) -> bool:
-        return all(isinstance(statement, Access) for statement in self.body)
+        return not self.alternates and all(isinstance(statement, Access) for statement in self.body)
 
 
 @dataclass(frozen=True, eq=False)

@@ -135,9 +135,9 @@ def _alternated(loop: Loop) -> Body:
     """Each half becomes a loop of one trip. It carries its inputs, so that its work is not left to the host."""
     carried = {carry.variable for carry in loop.carries}
     items = [item for item in _work(loop) if item not in carried]
-    if len(items) == 1 and isinstance(items[0], Value) and (simpler := expanded(items[0])):
+    if len(items) == 1 and loop.trips is _ONCE and isinstance(items[0], Value) and (simpler := expanded(items[0])):
         return _alternated(rewritten_loop(loop, Substitution({items[0]: simpler})))
-    if len(items) < 2:
+    if len(items) < 2 and loop.trips is _ONCE:
         hint = "give the fabric more tracks, delays, stages or parameters"
         raise PlanError("even one operation of this loop cannot be mapped to the array", loop.location, hint=hint)
     finals = [loop.proceed, *(value for carry in loop.carries for value in (carry.next, carry.final))]
@@ -164,4 +164,4 @@ def _alternated(loop: Loop) -> Body:
                 carries.append(Carry(unused, word(0, value.dtype), inside(value), inside(value), made[value]))
         body = rewritten([item for item in part if isinstance(item, Access)], inside)
         halves.append(Loop(counter_for(_ONCE), _ONCE, tuple(carries), body, (*loop.name, side), loop.location))
-    return (replace(rewritten_loop(replace(loop, body=()), Substitution(made)), body=tuple(halves)),)
+    return (replace(rewritten_loop(replace(loop, body=()), Substitution(made)), body=tuple(halves), alternates=True),)

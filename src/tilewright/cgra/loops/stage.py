@@ -97,7 +97,7 @@ def _demand(window: Window) -> Demand:
     for site in window.sites:
         loop, weight = site.loops[-1] if site.loops else None, 1.0
         while loop and not loop.is_innermost:
-            loop, weight = next(each for each in loop.body if isinstance(each, Loop)), 0.05
+            loop, weight = next((each for each in loop.body if isinstance(each, Loop)), None), 0.05
         if loop:
             demand[loop.name] += weight
     return demand

@@ -47,8 +47,7 @@ def windows(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> list[
         return [_window(memory, group, varying) for group in ([s for s in found if s in merged], *groups.values())]
     apart = [_window(memory, group, varying) for group in groups.values()]
     together = _window(memory, found, varying) if len(apart) > 1 else apart[0]
-    chosen = [together] if together.size <= sum(window.size for window in apart) else apart
-    return chosen
+    return [together] if together.size <= sum(window.size for window in apart) else apart
 
 
 def copied(memory: Memory, parts: Sequence[Window], varying: Set[Value], most: int) -> list[Window]:

@@ -9,6 +9,7 @@ from amaranth.hdl import Cat, Const, Instance, Mux, Signal
 
 from tilewright.cgra.alu import code_of
 from tilewright.cgra.bits import WORD_BITS, unit_fields, words_in
+from tilewright.cgra.graph import Accumulation
 from tilewright.cgra.netlist import LEVELS, A, B, C, E, Netlist, P, Unit
 from tilewright.cgra.rtl.block import Block, Net, PerContext, configuration
 from tilewright.machine.fabric import FLOAT_OPERATIONS, INTEGER_OPERATIONS
@@ -107,7 +108,8 @@ class _Unit:
         """By operation: whether it writes its result, and the result."""
         block, fused = self.block, self.fabric.pe.fused
         a, b, c, p, enable = (self.operands[port] for port in (A, B, C, P, E))
-        accumulates = self.fields.get("accumulates", Const(0))
+        mode = self.fields.get("accumulates", Const(0))
+        accumulates, enable = mode.any(), enable & ~(p & (mode == Accumulation.EXCLUSIVE.value))
         a = block.wire("a", Mux(accumulates & ~p, self.results.read(self.context), a), self.bits)
         names = [name for name in self.unit.operations if name not in ("halt", "load", "store")]
         value = self._function("first", {name: fused[name].inner if name in fused else name for name in names}, a, b, p)

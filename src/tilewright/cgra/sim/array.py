@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.cgra.alu import Op, compute, wrap
 from tilewright.cgra.compiled import inlined, inner
+from tilewright.cgra.graph import Accumulation
 from tilewright.cgra.netlist import LEVELS, A, B, C, E, P
 from tilewright.cgra.sim.tables import FLAGS, PORTS, Event, Fault, Soc
 
@@ -128,7 +129,7 @@ def _operate(soc: Soc, op: Any, beat: int) -> None:
         a, b, p = _operand(soc, op, A, beat), _operand(soc, op, B, beat), _operand(soc, op, P, beat)
         if op.accumulates:
             a = op.result = a if p & 1 else op.result
-        if _operand(soc, op, E, beat) & 1:
+        if _operand(soc, op, E, beat) & 1 and not (p & 1 and op.accumulates == Accumulation.EXCLUSIVE):
             if op.inner:
                 a, b = compute(op.inner, op.bits, a, b, 0), _operand(soc, op, C, beat)
             op.result = wrap(compute(op.code, op.bits, a, b, p), 8 << soc.state[0].word_shift)
