@@ -165,4 +165,5 @@ def _timing(state: State, code: Code, machine: Mesh) -> Timing:
         dram_bytes=int(state.run[0]["dram_bytes"]),
         busy_cycles={name: float(cycles) for name, cycles in busy.items()},
         blocked=tuple(zip(last["statement"][stuck].tolist(), processors["core"][stuck].tolist(), strict=True)),
+        link_cycles=state.links["busy"].copy(),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,3 +45,5 @@ class Timing:
     """For each kind of resource ("dram", "noc", "matrix", "vector", "scalar", ...), how long the busiest one worked."""
     blocked: tuple[tuple[int, int], ...] = ()
     """The statement and core of each processor that never finished. If there are any, the program deadlocked."""
+    link_cycles: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0), compare=False, repr=False)
+    """How long each link of `machine.routing` was busy, and after those each DRAM bank."""
