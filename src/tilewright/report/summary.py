@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilewright.ir.launch import Stage
 from tilewright.target import Result
 
 
@@ -25,6 +26,18 @@ def describe(result: Result, machine: str, *, explained: bool) -> str:
     return "\n".join([heading, *(f"  {label:<11}{text}" for label, text in lines)])
 
 
+def progress(result: Result, stage: Stage) -> str:
+    """One line for one kernel of a whole model."""
+    place = f"[{stage.number + 1:>{len(str(stage.count))}}/{stage.count}]"
+    time = f"{result.cycles:>12,} cycles  {result.bottleneck}" if result.cycles else "not timed"
+    return f"{place} {stage.layer[-44:]:<44} {result.kernel[:32]:<32} {time}"
+
+
 def total(results: Sequence[Result]) -> str:
     cycles, seconds = sum(result.cycles for result in results), sum(result.seconds for result in results)
     return f"{len(results):,} launches" + f": {cycles:,} cycles = {duration(seconds)} (simulated)" * bool(cycles)
+
+
+def size(count: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)) if count >= s), ("B", 1))
+    return f"{count / scale:,.1f}".removesuffix(".0") + f" {unit}"
