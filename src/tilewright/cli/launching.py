@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
-
 from tilewright.diagnostics import InputError
 from tilewright.jobs import Job
+from typer.core import TyperCommand
 
 _MOST_DESCRIBED = 20
 
@@ -36,6 +35,8 @@ def launch_command(values: bool) -> Callable[..., None]:
         arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the program.")] = None,
         machine: Annotated[str | None, _option("NAME|FILE", "See `tilewright machine`.")] = None,
         json_file: Annotated[Path | None, _option("FILE", "Write each launch's figures and plan.", "--json")] = None,
+        report: Annotated[Path | None, _option("FILE.html", "Write a page that shows where the time goes.")] = None,
+        trace: Annotated[Path | None, _option("FILE", "Write a timeline for Perfetto.")] = None,
         emit: Annotated[Path | None, _option("DIR", "Write what runs on the machine itself.")] = None,
         dump_ir: Annotated[Path | None, _option("DIR", "Write what each stage of the compiler made.")] = None,
         plan: Annotated[Path | None, _option("FILE", "Pin a plan, or those that --json wrote.", "--plan")] = None,
@@ -72,10 +73,11 @@ def launch_command(values: bool) -> Callable[..., None]:
         )
         kind = job.kind()
         from tilewright.files import write_text
-        from tilewright.pipeline.run import Run
         from tilewright.pipeline.settings import Settings
         from tilewright.report import summary
         from tilewright.target import Effects
+
+        from tilewright.pipeline.run import Run
 
         settings = Settings(
             machine=machine or kind.machine,
@@ -97,13 +99,19 @@ def launch_command(values: bool) -> Callable[..., None]:
                 print(summary.describe(result, run.name, explained=not values), file=sys.stderr)
 
         # The program may change its working folder.
-        json_file, emit, dump_ir = (path and path.absolute() for path in (json_file, emit, dump_ir))
-        run = Run(settings, Effects.ALL if values else Effects.INTEGERS, emit=emit, dump=dump_ir, listener=describe)
+        paths = json_file, report, trace, emit, dump_ir
+        json_file, report, trace, emit, dump_ir = (path and path.absolute() for path in paths)
+        effects = Effects.ALL if values else Effects.INTEGERS
+        run = Run(settings, effects, emit=emit, dump=dump_ir, listener=describe, profile=bool(report or trace))
         status = kind.execute(job, run)
         if len(run.launches) != 1:
             print(summary.total(run.launches), file=sys.stderr)
         if json_file:
             write_text(json_file, json.dumps(run.to_json(), indent=2) + "\n")
+        if report:
+            run.report().save(report)
+        if trace:
+            run.report().save_trace(trace)
         if status:
             raise typer.Exit(status)
         run.finish()

@@ -9,15 +9,21 @@ from typing import Any
 
 from tilewright.frontends.triton.session import capture, launching_on
 from tilewright.machine.files import Machine
-from tilewright.pipeline.run import Program, Run
 from tilewright.pipeline.settings import OPTIONS, Settings
 from tilewright.target import Effects
 
+from tilewright.pipeline.run import Program, Run
+
 
 @contextmanager
-def simulate(machine: str | Path | Machine = "wormhole", *, values: bool = True, **options: Any) -> Iterator[Run]:
-    """Send the block's launches to a simulated machine. Without `values`, floating-point outputs stay unwritten."""
-    run = Run(Settings.of(machine, options), Effects.ALL if values else Effects.INTEGERS)
+def simulate(
+    machine: str | Path | Machine = "wormhole", *, values: bool = True, profile: bool = False, **options: Any
+) -> Iterator[Run]:
+    """Send the block's launches to a simulated machine. Without `values`, floating-point outputs stay unwritten.
+
+    With `profile`, each distinct program is simulated once more, for the details of `run.report()`.
+    """
+    run = Run(Settings.of(machine, options), Effects.ALL if values else Effects.INTEGERS, profile=profile)
     with launching_on(run):
         yield run
     run.finish()

@@ -16,10 +16,14 @@ from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
 from tilewright.ir.launch import Launch
 from tilewright.machine.fabric import Fabric
+from tilewright.machine.files import Machine
 from tilewright.mesh.target import MeshTarget
 from tilewright.pipeline.plans import Pins
+from tilewright.pipeline.reference import ReferenceTarget
 from tilewright.pipeline.settings import Settings
 from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
+from tilewright.report.page import Report
+from tilewright.report.profiler import Profiler
 from tilewright.target import Effects, Executable, Result
 
 _MOST_EXECUTABLES = 512
@@ -33,6 +37,7 @@ class Program:
     launch: Launch
     executable: Executable
     compile_seconds: float
+    machine: Machine | None
 
     @property
     def plan(self) -> Any:
@@ -56,6 +61,17 @@ class Program:
         for number, (name, text) in enumerate((*stages, *self.executable.stages())):
             write_text(Path(directory, f"{number:02}-{name}"), text)
 
+    def report(self) -> Report:
+        """Why it takes the time that it does. The tensors do not change."""
+        results: list[Result] = []
+        profiler = Profiler(results)
+        profiler.watch(self.launch, self.executable, self.machine)
+        results.append(self.run(Effects.NONE))
+        return Report(self.machine.name if self.machine else ReferenceTarget.name, self.machine, results, profiler)
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
 
 Listener = Callable[[Program, Result], None]
 
@@ -69,9 +85,11 @@ class Run:
         emit: Path | None = None,
         dump: Path | None = None,
         listener: Listener | None = None,
+        profile: bool = False,
     ) -> None:
         self.launches: list[Result] = []
         self.machine = settings.load_machine()
+        self._profiler = Profiler(self.launches) if profile else None
         self._settings, self._effects, self._emit, self._dump, self._listener = settings, effects, emit, dump, listener
         self._target, self._pins = settings.target(self.machine, None), Pins(settings.plan)
         self._key = repr((self.machine and self.machine.digest, replace(settings, machine="", plan=None)))
@@ -90,6 +108,13 @@ class Run:
         launches = [result.to_json() for result in self.launches]
         return {"format": FORMAT, "machine": self.name, "cycles": self.cycles, "launches": launches}
 
+    def report(self) -> Report:
+        """Why the launches so far took the time that they did. It has their profiles if the run was asked for those."""
+        return Report(self.name, self.machine, self.launches, self._profiler or Profiler(self.launches))
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
     def compile(self, launch: Launch) -> Program:
         start, plan = time.perf_counter(), self._pins.upcoming(launch.kernel.name)
         key = f"{self._key}{plan and plan.data}{launch.signature}"
@@ -98,7 +123,7 @@ class Run:
         _executables.move_to_end(key)
         if len(_executables) > _MOST_EXECUTABLES:
             _executables.popitem(last=False)
-        return Program(launch, _executables[key], time.perf_counter() - start)
+        return Program(launch, _executables[key], time.perf_counter() - start, self.machine)
 
     def count(self, launch: Launch) -> None:
         """Note a launch that was not just a tuner's or a benchmark's trial."""
@@ -118,6 +143,8 @@ class Run:
         target = self._settings.cgra_target(self.machine, self._pins.only())
         self.launches.append(plan_graph(path, target, self._emit, proof_seconds))
         self._pins.advance(self.launches[-1].kernel)
+        if self._profiler:
+            self._profiler.watch_graph(path, self.machine)
         return self.launches[-1]
 
     def finish(self) -> None:
@@ -145,6 +172,8 @@ class Run:
         if self._emit:
             program.emit(self._emit / folder)
             self._emit_runners_up(program, self._emit / folder)
+        if self._profiler:
+            self._profiler.watch(launch, program.executable, self.machine)
         self.launches.append(program.run(self._effects))
         self.count(launch)
         if self._listener:
