@@ -1,7 +1,9 @@
 """Runs a case under one planner, and works out the yardsticks."""
 
-import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 from benchmarks.baselines.planners import Attempt, Planner
 from benchmarks.mesh.cases import Case
@@ -27,32 +29,26 @@ class Figures:
     floor: int = 0
     reference: float = 0
     bottleneck: str = ""
-    compile_seconds: float = 0
-    """Measured, as CPU time."""
 
 
-class _Device:
-    def __init__(self, machine: Mesh, attempt: Attempt) -> None:
-        self.target, self.attempt, self.figures, self.launches = (
-            MeshTarget(machine, attempt.options),
-            attempt,
-            Figures(),
-            0,
-        )
-        self.cores, self.local_bytes = self.target.cores, self.target.local_bytes
+def launches_of(script: Callable[[], None]) -> list[Launch]:
+    launches: list[Launch] = []
+    with launching_on(SimpleNamespace(run=launches.append, cores=1, local_bytes=1)):
+        script()
+    return launches
 
-    def run(self, launch: Launch) -> None:
-        plan = self.attempt.pins(self.launches, self.target.tasks(launch))
-        start, total = time.process_time(), self.figures
-        executable = replace(self.target, options=replace(self.attempt.options, plan=plan)).compile(launch)
-        total.compile_seconds += time.process_time() - start
-        result = executable.run(launch, Effects.NONE)
+
+def _run(attempt: Attempt, machine: Mesh) -> Figures:
+    target, total = MeshTarget(machine, attempt.options), Figures()
+    for number, launch in enumerate(launches_of(attempt.launch)):
+        pinned = replace(attempt.options, plan=attempt.pins(number, target.tasks(launch)))
+        result = MeshTarget(machine, pinned).compile(launch).run(launch, Effects.NONE)
         total.bottleneck = result.bottleneck if result.cycles > total.cycles else total.bottleneck
         total.cycles += result.cycles
         total.dram_bytes += result.dram_bytes
         total.floor += result.bound_cycles
-        total.reference += reference_cycles(self.target.machine, result.details["work"])
-        self.launches += 1
+        total.reference += reference_cycles(machine, result.details["work"])
+    return total
 
 
 def measure(case: Case, machine: Mesh, options: Options, planner: Planner) -> Figures | None:
@@ -60,10 +56,6 @@ def measure(case: Case, machine: Mesh, options: Options, planner: Planner) -> Fi
     options = replace(options, tensors={name: Storage.parse(text) for name, text in case.tensors.items()})
     runs = []
     for attempt in planner(case, machine, options):
-        try:
-            with launching_on(device := _Device(machine, attempt)):
-                attempt.launch()
-        except PlanError:
-            continue
-        runs.append(device.figures)
+        with suppress(PlanError):
+            runs.append(_run(attempt, machine))
     return min(runs, key=lambda figures: figures.cycles, default=None)

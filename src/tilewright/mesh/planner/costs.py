@@ -17,9 +17,6 @@ from tilewright.mesh.planner import traffic
 from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
 from tilewright.mesh.subblocks import subblock
 
-_BLENDING = 5.0
-"""Limits that are nearly equal delay each other. They are combined as a norm of this order, not as a maximum."""
-
 
 @internal
 def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
@@ -67,6 +64,8 @@ def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any) -> N
                 cost.role = r.WRITER
                 estimate.l1_bytes += int(RELAY_SLOTS * tiles * item.held_bytes)
             cost.cycles = _multicast(problem, cuts, item, row[item.gene : item.gene + r.LOAD_GENES])
+            if row[item.gene + r.PROCESSOR] == r.BY_BOTH:  # On some cores it keeps the writer busy instead.
+                cost.role, cost.cycles = r.WRITER, read.cycles
         elif item.kind == Kind.STAGE:
             read, send = tables.costs[number - 2], tables.costs[number - 1]
             cost.role = read.role if read.role == send.role else r.NOBODY
@@ -129,11 +128,21 @@ def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, 
         other = traffic.crowding(problem, len(problem.paths) - 1, sender, shape, traffic.READING)
         crowd = max(crowd * (WRITER_PERIOD - 1), other) / WRITER_PERIOD
     banked = 0.0 if item.in_l1 else senders * pages * item.tile_bytes * rates.bank
-    shared = banked / (traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks)
-    links = on_link * crowd * taking_part if not item.in_l1 and crowd > 1 else 0.0
+    shared = (
+        rates.banking
+        * banked
+        / (traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks)
+    )
+    links = (
+        on_link * crowd * taking_part * (rates.reading if is_read else rates.writing)
+        if not item.in_l1 and crowd > 1
+        else 0.0
+    )
     latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
-    alone = max(pages * (rates.issue + rates.page), on_link) + latency + problem.paths.shape[3] * rates.hop
-    cycles = (alone**_BLENDING + links**_BLENDING + shared**_BLENDING) ** (1 / _BLENDING)
+    alone = max(pages * (rates.issue + rates.page), on_link) + rates.waiting * (
+        latency + problem.paths.shape[3] * rates.hop
+    )
+    cycles = (alone**rates.blending + links**rates.blending + shared**rates.blending) ** (1 / rates.blending)
     cost.cycles, cost.dram_cycles = how_often * cycles + 3 * rates.sync, how_often * banked / rates.banks
 
 
@@ -184,7 +193,7 @@ def _multicast(problem: Problem, cuts: Array, item: Any, genes: Array) -> float:
         reserving = 2 * traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.DEPTH) * rates.hop
         sending = (size + packets * rates.header) * rates.link + reserving * (1 if rates.linked else packets + 1)
         around = problem.paths.shape[3] * rates.hop * (1.0 if min(shape[2], shape[3]) > 1 else 0.5)
-        cycles += crowd * sending + around + rates.write + rates.issue + 2 * rates.sync
+        cycles += (1 + rates.sending * (crowd - 1)) * sending + rates.waiting * (around + rates.write) + rates.issue
     return cycles
 
 

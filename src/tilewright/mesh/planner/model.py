@@ -27,7 +27,7 @@ class Model:
     def __init__(self, space: Space, rates: Rates, l1_budget: int | None) -> None:
         self.space, self._rates = space, rates
         tables = routes(space.machine)
-        self._problem = Problem(
+        self.problem = Problem(
             rates=rates.constants(l1_budget),
             variables=space.described(),
             sizes=space.factors,
@@ -48,7 +48,7 @@ class Model:
         space, estimates = self.space, np.zeros(len(rows), r.ESTIMATE)
         axes = len(space.axes)
         cores, bits = space.factors.prod(axis=1)[rows[:, r.LAYOUT]], 1 << np.arange(axes)
-        described = self._problem.variables[:axes]
+        described = self.problem.variables[:axes]
         looped = (rows[:, r.BLOCKS : r.BLOCKS + axes] * cores < described["size"]) @ bits
         keys = (rows[:, r.ORDER] << axes | (cores > 1) @ (bits * described["is_bound"])) << axes | looped
         order, allowed = np.argsort(keys, kind="stable"), len(self._tables) + (schedules or len(rows))
@@ -59,7 +59,7 @@ class Model:
                 self._tables[shape] = tabulate(space, self._rates, shape)
             if shape in self._tables:
                 rows[chosen, r.ORDER] = first_order
-                _judge()(self._problem, self._tables[shape], rows, chosen, played, estimates)
+                _judge()(self.problem, self._tables[shape], rows, chosen, played, estimates)
         return estimates
 
     def _find_shape(self, key: int) -> tuple[Shape, int]:

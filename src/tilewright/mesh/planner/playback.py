@@ -94,15 +94,17 @@ def _run(rates: Any, tables: Tables) -> float:
     while True:
         while _proceed(tables, r.READER) | _proceed(tables, r.COMPUTE) | _proceed(tables, r.WRITER):
             pass
-        reading = writing = 0.0
+        reading = writing = most = 0.0
         for processor in processors:
             if processor.item >= 0:
                 share = costs[processor.item].dram_cycles / costs[processor.item].cycles
+                most = max(most, share)
                 is_write = tables.items[processor.item].kind == Kind.WRITE
                 reading, writing = (reading, writing + share) if is_write else (reading + share, writing)
         # A bank loses time whenever a write follows a read, or a read a write.
-        turns = 2 * reading * writing / max(reading + writing, 1e-9)
-        slowness, step = max(reading + writing + turns * (1 / rates.turnaround - 1), 1.0), math.inf
+        turns = rates.turning * reading * writing / max(reading + writing, 1e-9)
+        slowness, step = 1 + rates.crossing * (reading + writing - most), math.inf
+        slowness = max(slowness, rates.banking * (reading + writing + turns * (1 / rates.turnaround - 1)))
         for processor in processors:
             if processor.item >= 0:
                 step = min(step, processor.left * (slowness if costs[processor.item].dram_cycles else 1.0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import cache
 
@@ -22,6 +23,19 @@ _Work = tuple[object, float]
 """What a unit must be set up for, if anything, and the cycles for a tile."""
 
 
+FRICTION = {
+    "blending": 1.6,  # Limits that are nearly equal delay each other, so they combine as a norm of this order.
+    "reading": 0.88,  # The weight there of the busiest link's load.
+    "writing": 1.47,  # The same for writes, before the machine's own penalty.
+    "banking": 0.65,  # The weight there of the busiest bank's load.
+    "turning": 20.0,  # Times the banks' turnarounds, which also stall the links that lead there.
+    "sending": 0.5,  # Times the extra load where multicasts share a link.
+    "waiting": 0.9,  # Times a transfer's latency, since the slowest core holds up its group.
+    "crossing": 0.1,  # What a transfer loses to one on another processor, as a share of the DRAM time of that.
+}
+"""How far queueing falls short of the ideal. These are fitted to the simulator, by `benchmarks.mesh.model --fit`."""
+
+
 class Rates:
     def __init__(self, graph: t.TaskGraph, machine: Mesh) -> None:
         self.graph, self.machine = graph, machine
@@ -36,7 +50,8 @@ class Rates:
             for tensor in self.graph.tensors
             if tensor.layout.in_l1
         )
-        values = {
+        values = FRICTION | {
+            "writing": FRICTION["writing"] / math.sqrt(noc.stalled_share),
             "banks": len(machine.dram.banks),
             "linked": noc.linked_multicast,
             "held_tiles": machine.matrix.held_tiles,

@@ -45,6 +45,7 @@ class Candidate:
     """A plan, with the cost model's estimates."""
 
     plan: Plan
+    genes: tuple[int, ...]
     cycles: float
     dram_bytes: float
     l1_bytes: int
@@ -78,7 +79,7 @@ class Search:
 
     def candidate(self, row: Array, estimate: Array) -> Candidate:
         figures = float(estimate["cycles"]), float(estimate["dram_bytes"]), int(estimate["l1_bytes"])
-        return Candidate(self.space.plan(row), *figures, r.LIMITS[int(estimate["limit"])])
+        return Candidate(self.space.plan(row), tuple(row.tolist()), *figures, r.LIMITS[int(estimate["limit"])])
 
     def consider(self, rows: Array) -> None:
         self.considered += len(rows)

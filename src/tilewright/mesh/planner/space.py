@@ -101,7 +101,7 @@ class Space:
             _either(
                 _place(pin.processor, Processor), (r.BY_READER, *others, *self._given(Technique.NETWORKS, r.BY_WRITER))
             ),
-            _either(pin.depth, (2, *self._given(Technique.DEPTHS, 1, 3, 4))),
+            _either(pin.depth or self.graph.depths.get(load.location), (2, *self._given(Technique.DEPTHS, 1, 3, 4))),
             _either(kept, (-1, *self._given(Technique.KEEPING, *keeps))),
         ]
 
