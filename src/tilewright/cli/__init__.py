@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from tilewright.cli.explore import explore
 from tilewright.cli.launching import LaunchCommand, launch_command
 from tilewright.diagnostics import TilewrightError
 
@@ -22,6 +23,7 @@ app.command("run", cls=LaunchCommand, help="Compile, check and simulate, computi
 app.command(
     "plan", cls=LaunchCommand, help="The same, leaving floating-point outputs unwritten, and explaining each plan."
 )(launch_command(values=False))
+app.command()(explore)
 
 
 @app.command()

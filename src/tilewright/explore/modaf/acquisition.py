@@ -13,10 +13,19 @@ _MOST_POINTS = {4: 24, 5: 12}
 """By the number of objectives. The boxes around a front multiply with each, so a large front is thinned."""
 
 
+def ranks_of(losses: Array) -> Array:
+    """0 for the front, 1 for the front of the rest, and so on."""
+    if losses.shape[1] == 1:
+        return np.unique(losses[:, 0], return_inverse=True)[1]
+    ranks = moocore.pareto_rank(np.minimum(losses, np.finfo(float).max))
+    return np.asarray(ranks - ranks.min())
+
+
 def reference_point(losses: Array) -> Array:
     """Far enough beyond the front that its ends count, however poor the worst trial was."""
-    worst, nadir = losses.max(axis=0), moocore.filter_dominated(losses).max(axis=0) if losses.shape[1] > 1 else None
-    edge = worst if nadir is None else np.maximum(nadir, np.quantile(losses, 0.9, axis=0))
+    # A point that wins on one objective by a hair does not stretch the front in the others.
+    coarse = np.round((losses - losses.min(axis=0)) / np.maximum(np.ptp(losses, axis=0), 1e-300) * 200)
+    edge = np.maximum(losses[ranks_of(coarse) == 0].max(axis=0), np.quantile(losses, 0.9, axis=0))
     return np.asarray(edge + 0.1 * np.maximum(edge - losses.min(axis=0), 1e-12))
 
 

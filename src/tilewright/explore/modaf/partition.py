@@ -9,43 +9,57 @@ from dataclasses import dataclass
 
 import moocore
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
+from tilewright.explore.modaf.acquisition import ranks_of
 from tilewright.explore.modaf.cube import Array
 
 _SMALLEST_SPLIT = 16
 _DEEPEST = 3
 _EXPLORATION = 0.1
 """UCT's constant, as a share of the whole hypervolume."""
+_OUTSIDE = 0.5
+"""What a candidate keeps of its worth for each cut between it and the region, since the SVMs can be wrong."""
+_REACH = 0.12
 
 
 @dataclass(frozen=True)
 class Region:
-    members: Array
-    """The trials that lie in it."""
+    leaders: Array
+    """The best trials in it."""
     cuts: tuple[tuple[SVC, bool], ...] = ()
+    centres: Array | None = None
+    """The leaders' features. An SVM says nothing of places far from every trial, so the region fades away from them."""
 
-    def depth_of(self, features: Array) -> Array:
-        """How far down the way to this region each point stays on it."""
+    def share(self, features: Array) -> Array:
+        """What each candidate keeps of its worth."""
+        if self.centres is None:
+            return np.ones(len(features))
         depths = np.zeros(len(features), int)
         for level, (machine, side) in enumerate(self.cuts):
             if (inside := depths == level).any():
                 depths[inside] += machine.predict(features[inside]) == side
-        return depths
+        distances = cdist(features, self.centres, "sqeuclidean").min(axis=1) / features.shape[1]
+        return np.asarray(_OUTSIDE ** (len(self.cuts) - depths) * np.exp(-distances / (2 * _REACH**2)))
+
+
+def whole_space(losses: Array) -> Region:
+    return Region(np.flatnonzero(ranks_of(losses) <= 1))
 
 
 def choose_region(features: Array, losses: Array, reference: Array) -> Region:
     """The losses of a trial that failed or broke a constraint are infinite."""
     clipped = np.minimum(losses, reference)
-    ranks = moocore.pareto_rank(np.minimum(losses, np.finfo(float).max))
+    ranks = ranks_of(losses)
     whole = moocore.hypervolume(clipped, ref=reference) or 1.0
 
     def bound(child: Array, visits: int) -> float:
         value = moocore.hypervolume(clipped[child], ref=reference) / whole
         return float(value + 2 * _EXPLORATION * np.sqrt(2 * np.log(visits) / len(child)))
 
-    region = Region(np.arange(len(features)))
-    while len(members := region.members) >= _SMALLEST_SPLIT and len(region.cuts) < _DEEPEST:
+    members, cuts = np.arange(len(features)), list[tuple[SVC, bool]]()
+    while len(members) >= _SMALLEST_SPLIT and len(cuts) < _DEEPEST:
         good = (ranks[members] <= np.median(ranks[members])) & np.isfinite(losses[members]).all(axis=1)
         if good.all() or not good.any():
             break
@@ -54,5 +68,6 @@ def choose_region(features: Array, losses: Array, reference: Array) -> Region:
         if sides.all() or not sides.any():
             break
         side = bound(members[sides], len(members)) >= bound(members[~sides], len(members))
-        region = Region(members[sides == side], (*region.cuts, (machine, side)))
-    return region
+        members, cuts = members[sides == side], [*cuts, (machine, side)]
+    leaders = members[ranks[members] <= ranks[members].min() + 1]
+    return Region(leaders, tuple(cuts), features[leaders])

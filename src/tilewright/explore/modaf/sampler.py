@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import moocore
 import numpy as np
 from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
@@ -27,16 +26,14 @@ from threadpoolctl import ThreadpoolController
 
 from tilewright.explore.modaf.acquisition import Gain, reference_point
 from tilewright.explore.modaf.cube import Array, Cube
-from tilewright.explore.modaf.partition import Region, choose_region
+from tilewright.explore.modaf.partition import choose_region, whole_space
 from tilewright.explore.modaf.surrogates import Surrogate
 
 _CANDIDATES = 256
 _STEPS = (0.4, 0.3, 0.15, 0.08, 0.03)
 """How far each round of the search for the best candidate strays from the last round's leaders."""
 _LEADERS = 12
-_BETA = 1.0
-_OUTSIDE = 0.5
-"""What a candidate keeps of its worth for each cut between it and the chosen region, since the SVMs can be wrong."""
+_BETA = 0.5
 
 
 class MoDAFSampler(BaseSampler):
@@ -87,7 +84,7 @@ class MoDAFSampler(BaseSampler):
             points = cube.snap(design[trial.number :])
             return cube.decode(points[history.is_new(points).argmax()])
         # The matrices are small, and threads would only contend for the cores that evaluate trials.
-        with _THREADS.limit(limits=1), warnings.catch_warnings(), config_context(True, skip_parameter_validation=True):
+        with _THREADS.limit(limits=1), warnings.catch_warnings(), config_context(skip_parameter_validation=True):
             warnings.simplefilter("ignore", ConvergenceWarning)
             return cube.decode(self._suggest(history, random, optimistic=self._dual and trial.number % 2 == 1))
 
@@ -96,10 +93,8 @@ class MoDAFSampler(BaseSampler):
         model = Surrogate(features[history.sound], history.outcomes[history.sound], random, hybrid=self._hybrid)
         losses = history.outcomes[history.feasible if history.feasible.any() else history.sound, :count]
         reference = reference_point(losses)
-        region = Region(np.arange(len(features)))
-        if self._partition:
-            ranked = np.where(history.feasible[:, None], history.outcomes[:, :count], np.inf)
-            region = choose_region(features, ranked, reference)
+        ranked = np.where(history.feasible[:, None], history.outcomes[:, :count], np.inf)
+        region = choose_region(features, ranked, reference) if self._partition else whole_space(ranked)
         front = losses if history.feasible.any() else reference[None]
         if len(history.running):
             model.assume(cube.features(history.running))
@@ -117,13 +112,9 @@ class MoDAFSampler(BaseSampler):
             value = gain.optimistic(*belief, _BETA) + 1e-3 * value if optimistic else value
             margins = np.where(model.logs[count:], -30.0, 0.0) - mean[:, count:]
             chance = ndtr(margins / np.sqrt(variance[:, count:] + 1e-300)).prod(axis=1) * survival(seen)
-            outside = len(region.cuts) - region.depth_of(seen)
-            return np.where(history.is_new(points), value * chance * _OUTSIDE**outside, -1.0)
+            return np.where(history.is_new(points), value * chance * region.share(seen), -1.0)
 
-        members = region.members[history.feasible[region.members]]
-        if len(members):
-            members = members[moocore.pareto_rank(history.outcomes[members, :count]) <= 1]
-        return _maximise(worth, cube, history.points[members if len(members) else region.members], random)
+        return _maximise(worth, cube, history.points[region.leaders], random)
 
 
 _THREADS = ThreadpoolController()

@@ -22,6 +22,7 @@ Belief = tuple[Array, Array]
 _MOST_TUNED = 64
 """The trials on which a kernel's parameters are tuned, at a cost that grows with their cube."""
 _MOST_FITTED = 400
+_PRIOR_SPREAD = 1.2
 _TREES, _NETWORKS = 12, 3
 
 
@@ -54,7 +55,9 @@ class Surrogate:
 
 
 def _looks_lognormal(values: Array) -> bool:
-    return bool(values.min() > 0 and np.ptp(values) > 0 and abs(skew(np.log(values))) < skew(values) - 0.2)
+    return bool(
+        values.min() > 0 and np.ptp(values) > 0 and abs(float(skew(np.log(values)))) < float(skew(values)) - 0.2
+    )
 
 
 class _Processes:
@@ -63,7 +66,7 @@ class _Processes:
         some = random.permutation(len(features))[:_MOST_TUNED]
         for column in targets.T:
             kernel = ConstantKernel(1.0, (1e-3, 1e2)) * Matern(np.ones(features.shape[1]), (0.05, 50), nu=2.5)
-            kernel += ConstantKernel(0.3, (1e-4, 1e2)) * DotProduct(1.0, "fixed") + WhiteKernel(1e-3, (1e-6, 1))
+            kernel += ConstantKernel(0.3, (1e-4, 1e2)) * DotProduct(1.0, "fixed") ** 2 + WhiteKernel(1e-3, (1e-6, 1))
             model = GaussianProcessRegressor(kernel, optimizer=_most_probable).fit(features[some] - 0.5, column[some])
             if len(some) < len(features):
                 model = GaussianProcessRegressor(model.kernel_, optimizer=None).fit(features - 0.5, column)
@@ -88,13 +91,15 @@ class _Processes:
 
 def _most_probable(objective: Callable[[Array], Any], start: Array, bounds: Array) -> tuple[Array, float]:
     """Tune a kernel under a wide log-normal prior about its first values, which keeps few trials from misleading it."""
-    spread = np.append(np.full(len(start) - 1, 1.7), 4.0)
+    spread = np.append(np.full(len(start) - 1, _PRIOR_SPREAD), 4.0)
 
     def posterior(theta: Array) -> tuple[float, Array]:
         loss, gradient = objective(theta)
         return loss + np.sum(((theta - start) / spread) ** 2) / 2, gradient + (theta - start) / spread**2
 
-    best = minimize(posterior, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 16, "ftol": 1e-3})
+    best = minimize(
+        posterior, start, jac=True, method="L-BFGS-B", bounds=bounds.tolist(), options={"maxfun": 16, "ftol": 1e-3}
+    )
     return best.x, best.fun
 
 
