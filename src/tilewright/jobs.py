@@ -94,6 +94,18 @@ def _run_mlir(job: Job, run: Run) -> int:
     return 0
 
 
+def _run_onnx(job: Job, run: Run) -> int:
+    from tilewright.pipeline.arrays import load_arrays, save_arrays
+    from tilewright.pipeline.models import run_onnx
+
+    if job.outputs and not job.inputs:
+        raise InputError("`--outputs` needs `--inputs`", hint="save the inputs by name with `numpy.savez`")
+    results = run_onnx(job.file, run, load_arrays(job.inputs) if job.inputs else None)
+    if job.outputs:
+        save_arrays(job.outputs, results)
+    return 0
+
+
 def _map_graph(job: Job, run: Run) -> int:
     from tilewright.report.summary import describe
 
@@ -105,5 +117,6 @@ _KINDS = {
     ".json": Kind("mesh-cgra-4x4", ("--prove",), _map_graph),
     ".py": Kind("wormhole", ("ARGS",), _run_script),
     **dict.fromkeys((".c", ".cpp", ".cc", ".cxx"), Kind("fusion-fp", ("ARGS", "--function", "-I", "-D"), _run_c)),
+    ".onnx": Kind("wormhole", ("--inputs", "--outputs"), _run_onnx),
     ".mlir": Kind("wormhole", ("--function", "-D", "--inputs", "--outputs"), _run_mlir),
 }

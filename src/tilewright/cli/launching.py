@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
 from tilewright.diagnostics import InputError
 from tilewright.jobs import Job
-from typer.core import TyperCommand
 
 _MOST_DESCRIBED = 20
 
@@ -30,7 +31,7 @@ def launch_command(values: bool) -> Callable[..., None]:
     def command(
         context: typer.Context,
         file: Annotated[
-            Path, typer.Argument(metavar="FILE", help="A Python script, C or C++ sources, MLIR, or a graph.")
+            Path, typer.Argument(metavar="FILE", help="A Python script, C or C++ sources, ONNX, MLIR, or a graph.")
         ],
         arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the program.")] = None,
         machine: Annotated[str | None, _option("NAME|FILE", "See `tilewright machine`.")] = None,
@@ -53,8 +54,8 @@ def launch_command(values: bool) -> Callable[..., None]:
         define: Annotated[
             list[str] | None, _option("NAME[=VALUE]", "A macro of C, or a tile size of MLIR.", "-D")
         ] = None,
-        inputs: Annotated[Path | None, _option("IN.npz", "For MLIR: the arguments, by name.")] = None,
-        outputs: Annotated[Path | None, _option("OUT.npz", "For MLIR: write the results here.")] = None,
+        inputs: Annotated[Path | None, _option("IN.npz", "For ONNX and MLIR: the arguments, by name.")] = None,
+        outputs: Annotated[Path | None, _option("OUT.npz", "For ONNX and MLIR: write the results here.")] = None,
         prove: Annotated[
             float | None, _option("SECONDS", "For a graph: give CP-SAT each II below the mapper's.", "--prove")
         ] = None,
@@ -73,11 +74,10 @@ def launch_command(values: bool) -> Callable[..., None]:
         )
         kind = job.kind()
         from tilewright.files import write_text
+        from tilewright.pipeline.run import Run
         from tilewright.pipeline.settings import Settings
         from tilewright.report import summary
         from tilewright.target import Effects
-
-        from tilewright.pipeline.run import Run
 
         settings = Settings(
             machine=machine or kind.machine,
@@ -94,7 +94,9 @@ def launch_command(values: bool) -> Callable[..., None]:
         described: set[str] = set()
 
         def describe(program: Any, result: Any) -> None:
-            if program.launch.signature not in described and len(described) < _MOST_DESCRIBED:
+            if program.launch.stage:
+                print(summary.progress(result, program.launch.stage), file=sys.stderr)
+            elif program.launch.signature not in described and len(described) < _MOST_DESCRIBED:
                 described.add(program.launch.signature)
                 print(summary.describe(result, run.name, explained=not values), file=sys.stderr)
 

@@ -69,6 +69,10 @@ class Kernel:
     """Scalar parameters that stay run-time values. A program is specialised on the others."""
     stages: Callable[[], Sequence[tuple[str, str]]] = tuple
     """Makes the IR again, and returns the name of each stage with the text after it."""
+    depths: tuple[tuple[Location, int], ...] = ()
+    """The slots that the author wants in the queues of the loads at some places."""
+    scratch: frozenset[str] = frozenset()
+    """The parameters that hold local buffers. They belong on the chip, and nobody reads them afterwards."""
 
     @property
     def name(self) -> str:
@@ -95,12 +99,26 @@ class _Span:
     high: int
 
 
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A launch's place in a whole model."""
+
+    layer: str
+    number: int
+    count: int
+    resident: frozenset[str] = frozenset()
+    """The parameters whose tensors are in the cores' own memories."""
+    reserved_bytes: int = 0
+    """Of each core's memory, for tensors that other launches will need."""
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
     grid: tuple[int, int, int]
     arguments: Mapping[str, Argument]
     """By parameter name. An array shares its memory with the caller's tensor."""
+    stage: Stage | None = None
 
     @property
     def scalars(self) -> dict[str, int | float]:
@@ -125,7 +143,8 @@ class Launch:
     def signature(self) -> str:
         """Equal for launches that one program can serve. It holds nothing of the tensors' contents."""
         specialised = {name: value for name, value in self.scalars.items() if name not in self.kernel.dynamic}
-        return repr((self.kernel.digest, self.grid, specialised, self.memories))
+        residence = [(sorted(self.stage.resident), self.stage.reserved_bytes)] if self.stage else []
+        return repr((self.kernel.digest, self.grid, specialised, self.memories, *residence))
 
     def contents(self, memory: Memory) -> Array:
         """A memory as a flat array over the caller's own data: writing to it writes to their tensors."""

@@ -9,10 +9,10 @@ from typing import Any
 
 from tilewright.frontends.triton.session import capture, launching_on
 from tilewright.machine.files import Machine
+from tilewright.pipeline.models import serving_models
+from tilewright.pipeline.run import Program, Run
 from tilewright.pipeline.settings import OPTIONS, Settings
 from tilewright.target import Effects
-
-from tilewright.pipeline.run import Program, Run
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def simulate(
     With `profile`, each distinct program is simulated once more, for the details of `run.report()`.
     """
     run = Run(Settings.of(machine, options), Effects.ALL if values else Effects.INTEGERS, profile=profile)
-    with launching_on(run):
+    with launching_on(run), serving_models(run):
         yield run
     run.finish()
 

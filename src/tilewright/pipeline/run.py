@@ -14,9 +14,11 @@ from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.documents import FORMAT
 from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
+from tilewright.graph.model import Style
 from tilewright.ir.launch import Launch
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
+from tilewright.machine.formats import TILE
 from tilewright.mesh.target import MeshTarget
 from tilewright.pipeline.plans import Pins
 from tilewright.pipeline.reference import ReferenceTarget
@@ -24,7 +26,7 @@ from tilewright.pipeline.settings import Settings
 from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
 from tilewright.report.page import Report
 from tilewright.report.profiler import Profiler
-from tilewright.target import Effects, Executable, Result
+from tilewright.target import Effects, Executable, Result, Target
 
 _MOST_EXECUTABLES = 512
 _executables: OrderedDict[str, Executable] = OrderedDict()
@@ -48,7 +50,9 @@ class Program:
         return self.run(Effects.ALL if values else Effects.NONE)
 
     def run(self, effects: Effects) -> Result:
-        return replace(self.executable.run(self.launch, effects), compile_seconds=self.compile_seconds)
+        result = self.executable.run(self.launch, effects)
+        layer = {"layer": self.launch.stage.layer} if self.launch.stage else {}
+        return replace(result, compile_seconds=self.compile_seconds, details={**result.details, **layer})
 
     def emit(self, directory: str | Path) -> None:
         """Write what runs it on the machine itself, with the tensors' present contents as its inputs."""
@@ -94,6 +98,10 @@ class Run:
         self._target, self._pins = settings.target(self.machine, None), Pins(settings.plan)
         self._key = repr((self.machine and self.machine.digest, replace(settings, machine="", plan=None)))
         self._parameters: set[str] = set()
+        self.style = Style(scalar=isinstance(self.machine, Fabric))
+        """How whole models are made into kernels for this machine."""
+        if isinstance(self._target, MeshTarget):
+            self.style = Style(TILE, cores=self.cores, local_bytes=self.local_bytes)
 
     @property
     def name(self) -> str:
@@ -119,11 +127,19 @@ class Run:
         start, plan = time.perf_counter(), self._pins.upcoming(launch.kernel.name)
         key = f"{self._key}{plan and plan.data}{launch.signature}"
         if not (self._settings.cache and key in _executables):
-            _executables[key] = (self._settings.target(self.machine, plan) if plan else self._target).compile(launch)
+            _executables[key] = self._target_for(launch).compile(launch)
         _executables.move_to_end(key)
         if len(_executables) > _MOST_EXECUTABLES:
             _executables.popitem(last=False)
         return Program(launch, _executables[key], time.perf_counter() - start, self.machine)
+
+    def _target_for(self, launch: Launch) -> Target:
+        """With the launch's pinned plan, and with the tensors that a model keeps in L1."""
+        settings, plan = self._settings, self._pins.upcoming(launch.kernel.name)
+        if (stage := launch.stage) and (stage.resident or stage.reserved_bytes):
+            tensors = dict(settings.tensors) | dict.fromkeys(sorted(stage.resident), "l1")
+            settings = replace(settings, tensors=tensors, l1_budget=self.local_bytes - stage.reserved_bytes)
+        return self._target if settings is self._settings and not plan else settings.target(self.machine, plan)
 
     def count(self, launch: Launch) -> None:
         """Note a launch that was not just a tuner's or a benchmark's trial."""
@@ -182,7 +198,7 @@ class Run:
     def _emit_runners_up(self, program: Program, folder: Path) -> None:
         """Given `top_k`, the other candidates go beside the chosen one, for a card to time."""
         forget_runners_up(folder)
-        target = self._settings.target(self.machine, self._pins.upcoming(program.launch.kernel.name))
+        target = self._target_for(program.launch)
         if self._settings.top_k and isinstance(target, MeshTarget):
             for number, executable in enumerate(target.runners_up(program.launch, program.plan), 1):
                 executable.emit(program.launch, folder / f"{RUNNER_UP}{number}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from tilewright.diagnostics import TilewrightError
 from tilewright.frontends.triton.session import launching_on
 from tilewright.ir.launch import Device
+from tilewright.pipeline.models import serving_models
 
 
 def run_script(path: Path, arguments: Sequence[str], device: Device) -> int:
@@ -19,7 +20,7 @@ def run_script(path: Path, arguments: Sequence[str], device: Device) -> int:
     sys.argv = [str(path), *arguments]
     sys.path.insert(0, str(path.resolve().parent))
     try:
-        with launching_on(device):
+        with launching_on(device), serving_models(device):
             runpy.run_path(str(path), run_name="__main__")
     except SystemExit as stop:
         if not isinstance(stop.code, int | None):

@@ -1,0 +1,100 @@
+"""Turns a graph of ATen operators, with every size known, into ours."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from tilewright.diagnostics import InputError, Location, UnsupportedError
+from tilewright.frontends.torch.operators import ELEMENTWISE, OPERATORS, dtype_of, elementwise
+from tilewright.graph.nodes import Node, constant, in_layer
+from tilewright.graph.ops.pointwise import cast
+from tilewright.graph.refusals import Refusals
+from tilewright.ir.dtypes import Array, DType
+from tilewright.ir.primitives import COMPARISONS
+
+_MISSING = object()
+"""Stands for a value that could not be translated."""
+
+
+def as_array(tensor: Any) -> Array:
+    """Over the same memory. NumPy lacks some of torch's types, so all cross over as integers."""
+    if not tensor.is_cpu or tensor.layout != torch.strided:
+        raise InputError(f"a tensor is {tensor.layout} on {tensor.device}", hint="use dense tensors on the CPU")
+    array: Array = tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy()
+    return array.view(dtype_of(tensor.dtype).numpy)
+
+
+def translate(module: Any, arguments: Sequence[Any]) -> list[Any]:
+    """The graph's results, given a node or a number for each of its inputs."""
+    values: dict[Any, Any] = {}
+    given, refusals = iter(arguments), Refusals()
+    for op in module.graph.nodes:
+        operands, named = torch.fx.map_arg((op.args, op.kwargs), values.__getitem__)
+        if op.op == "placeholder":
+            values[op] = next(given)
+        elif op.op == "get_attr":
+            attribute = operator.attrgetter(op.target)(module)
+            values[op] = constant(as_array(attribute)) if isinstance(attribute, torch.Tensor) else _MISSING
+        elif op.op == "call_function":
+            name = getattr(getattr(op.target, "overloadpacket", op.target), "__name__", str(op.target))
+            is_blocked = any(values[each] is _MISSING for each in op.all_input_nodes)
+            try:
+                with in_layer(_layer_of(op), name):
+                    values[op] = _call(op, name, operands, named, is_blocked)
+            except UnsupportedError as error:
+                what = f"`{op.args[0].target if op.target is operator.getitem else op.target}`"
+                refusals.add(what + f" with {error.message}" * bool(error.message), _layer_of(op), _location_of(op))
+                values[op] = _MISSING
+    refusals.check("keep them out of the compiled part, as with `torch.compiler.disable`")
+    return list(operands[0])
+
+
+def _call(op: Any, name: str, operands: Sequence[Any], named: dict[str, Any], is_blocked: bool) -> Any:
+    is_tensor_operator = isinstance(op.target, torch._ops.OperatorBase)
+    is_ours = getattr(op.target, "namespace", "") in ("aten", "prims") and (name in OPERATORS or name in ELEMENTWISE)
+    if is_tensor_operator and not is_ours and name not in ("sym_size", "sym_numel", "_assert_tensor_metadata"):
+        raise UnsupportedError("")
+    if is_blocked:
+        return _MISSING
+    if op.target is operator.getitem and operands[1] >= len(operands[0]):
+        raise UnsupportedError("all its results, as gradients need (try `torch.no_grad()`)")
+    if not is_tensor_operator:
+        return op.target(*operands, **named)  # Arithmetic on sizes.
+    if not is_ours:
+        return operands[0].shape[operands[1]] if name == "sym_size" else operands[0].size
+    examples = op.meta["val"] if isinstance(op.meta["val"], tuple | list) else [op.meta["val"]]
+    dtypes = [dtype_of(example.dtype) for example in examples]
+    if name in OPERATORS:
+        function = OPERATORS[name]
+        wants_type = "result" in inspect.signature(function).parameters
+        results = function(*operands, **named, **({"result": dtypes[0]} if wants_type else {}))
+    else:
+        results = elementwise(partial(ELEMENTWISE[name], **named), operands, _promoted(op, name, dtypes[0]), dtypes[0])
+    return cast(results, dtypes[0]) if isinstance(results, Node) else list(map(cast, results, dtypes))
+
+
+def _promoted(op: Any, name: str, result: DType) -> DType:
+    examples = torch.fx.map_arg(op.args, lambda each: each.meta["val"])
+    if name in COMPARISONS:
+        return dtype_of(torch.result_type(*(0 if isinstance(each, torch.SymInt) else each for each in examples)))
+    return dtype_of(examples[0].dtype) if name in ("isnan", "isinf") else result
+
+
+def _layer_of(op: Any) -> str:
+    path, _ = next(reversed((op.meta.get("nn_module_stack") or {}).values()), ("", None))
+    words = re.findall(r"\w+", re.sub(r"^L\['\w+'\]|\._modules", "", path))
+    return ".".join(words) or op.name
+
+
+def _location_of(op: Any) -> Location | None:
+    """The innermost line that is not PyTorch's own."""
+    frames = re.findall(r'File "(.+)", line (\d+)', op.meta.get("stack_trace") or "")
+    own = [Location(file, int(line)) for file, line in frames if not file.startswith(torch.__path__[0])]
+    return own[-1] if own else None

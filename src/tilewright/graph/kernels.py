@@ -1,0 +1,113 @@
+"""Turns each group of nodes into one term over buffers, with what is constant worked out and laid out beforehand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from tilewright.graph.folding import contents_of, tabulate
+from tilewright.graph.fusion import Group
+from tilewright.graph.inlining import Inliner
+from tilewright.graph.layouts import Buffer, Orientation, Piece
+from tilewright.graph.nodes import Node
+from tilewright.graph.terms import Const, Read, Term, const, is_dot, rewrite, select, volume
+from tilewright.ir.index import Expr
+
+_SMALL_TABLE = 1 << 12
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """`target = value`, at every point of the target's axes."""
+
+    target: Read
+    value: Term
+    orientation: Orientation
+
+
+def assign(group: Group, buffers: dict[Node, Buffer], tile: int) -> Assignment:
+    """Adds to `buffers` the group's result, and the inputs that it is the first to read."""
+    inliner, root = Inliner(tile > 1), group.root
+    while True:
+        indices = inliner.fresh(root.shape)
+        term = _expand(group, indices, inliner, buffers)
+        tables = _tables(term)
+        outline = rewrite(term, replaced={table: _stand_in(table) for table in tables})
+        if not inliner.split_divisions(outline):
+            break
+    orientation = Orientation(outline, indices, tile)
+    term = rewrite(term, replaced={table: _tabulated(table, orientation) for table in tables})
+
+    def laid_out(part: Term) -> Term:
+        if not (isinstance(part, Read) and isinstance(node := part.source, Node)):
+            return part
+        if node not in buffers:
+            buffers[node] = Buffer(node.layer.name, node.shape, node.dtype, orientation.of_input(part))
+            buffers[node].contents = buffers[node].pack(contents_of(node)) if node.is_constant else None
+        return _load(buffers[node], part)
+
+    buffers[root] = Buffer(root.layer.name, root.shape, root.dtype, orientation.of_result(indices))
+    target = buffers[root].read(indices)
+    return Assignment(target, rewrite(term, visit=laid_out).to(target.dtype), orientation)
+
+
+def _expand(group: Group, indices: list[Expr], inliner: Inliner, buffers: Mapping[Node, Buffer]) -> Term:
+    members = set(group.nodes)
+
+    @cache
+    def read(term: Read) -> Term:
+        node = term.source
+        assert isinstance(node, Node)
+        if node in members or (node.is_constant and node.formula and node.formula.is_view):
+            return select(term.inside, inliner.element(node, term.indices, read), term.other)
+        return _load(buffers[node], term) if node in buffers and not node.is_constant else term
+
+    return inliner.element(group.root, indices, read)
+
+
+def _load(buffer: Buffer, term: Read) -> Term:
+    value = buffer.read(term.indices)
+    return select(term.inside, value, term.other).to(buffer.element)
+
+
+def _tables(root: Term) -> list[Term]:
+    """The largest constant parts that are cheaper to look up than to compute."""
+
+    @cache
+    def is_constant(term: Term) -> bool:
+        is_given = not isinstance(term, Read) or (isinstance(term.source, Node) and term.source.is_constant)
+        return is_given and all(map(is_constant, term.parts))
+
+    found: dict[Term, None] = {}
+
+    @cache
+    def visit(term: Term, is_factor: bool) -> None:
+        if is_constant(term) and not isinstance(term, Const):
+            sizes = [volume(part.free) for part in term.walk() if isinstance(part, Read)]
+            if is_factor or not term.free or (sizes and volume(term.free) <= max(*sizes, _SMALL_TABLE)):
+                found[term] = None
+                return
+        for part in term.parts:
+            visit(part, is_dot(term))
+
+    visit(root, False)
+    return list(found)
+
+
+def _stand_in(table: Term) -> Term:
+    """A table can lie in any order, so it has no say in how the kernel is oriented."""
+    axes = sorted(table.free)
+    return Node(tuple(axis.extent for axis in axes), table.dtype)[[axis.index for axis in axes]]
+
+
+def _tabulated(table: Term, orientation: Orientation) -> Term:
+    axes = orientation.ordered(table.free)
+    values = tabulate(table, axes)
+    if not axes:
+        return const(values.item(), table.dtype)
+    buffer = Buffer("weight", values.shape, table.dtype, tuple(Piece(d, 1, n) for d, n in enumerate(values.shape)))
+    buffer.contents = np.ascontiguousarray(values, buffer.dtype.numpy)
+    return buffer.read([axis.index for axis in axes]).to(table.dtype)

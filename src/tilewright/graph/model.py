@@ -1,0 +1,116 @@
+"""A model, from top to bottom: fuse, lay out, write kernels, choose residence, and launch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.diagnostics import InputError, TilewrightError
+from tilewright.graph.codegen import write_kernel
+from tilewright.graph.folding import contents_of, is_index_arithmetic
+from tilewright.graph.fusion import Group, fuse
+from tilewright.graph.kernels import assign
+from tilewright.graph.layouts import Buffer
+from tilewright.graph.nodes import Node, ancestors, operands_of
+from tilewright.graph.residence import keep_on_chip
+from tilewright.ir.dtypes import Array
+from tilewright.ir.index import ceil_div
+from tilewright.ir.launch import Device, Kernel, Launch, Stage
+
+
+@dataclass(frozen=True)
+class Style:
+    """What suits a machine."""
+
+    tile: int = 1
+    """The side of the aligned squares in which it moves data."""
+    scalar: bool = False
+    """Whether it wants loop nests rather than operations on tiles."""
+    cores: int = 1
+    local_bytes: int = 0
+    """The memory of each core in which a tensor can outlive a kernel."""
+    fused: bool = True
+    """Whether a kernel may span several of the model's operators."""
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    buffers: Mapping[str, Buffer]
+    """By parameter name."""
+    stage: Stage
+
+
+class Model:
+    """The kernels that compute some nodes. It serves any inputs of the shapes and types that it was made for."""
+
+    def __init__(self, outputs: Sequence[Node], style: Style) -> None:
+        self.outputs = outputs
+        self.buffers: dict[Node, Buffer] = {}
+        groups = fuse(outputs, style.tile > 1, style.fused)
+        kernels = [write_kernel(_name(g), assign(g, self.buffers, style.tile), style.scalar) for g in groups]
+        self.edges = {buffer: node for node, buffer in self.buffers.items() if not node.formula or node in outputs}
+        """The buffers that the host fills or reads."""
+        used = [buffers.values() for _, buffers in kernels]
+        kept, taken = keep_on_chip(used, self.edges, style.cores, style.local_bytes, style.tile)
+        self.steps: list[Step] = []
+        for number, (group, (kernel, buffers)) in enumerate(zip(groups, kernels, strict=True)):
+            resident = frozenset(name for name, buffer in buffers.items() if buffer in kept)
+            # Coarse steps let the repeats of a layer share a plan.
+            grain = max(style.local_bytes // 8, 1)
+            stage = Stage(_layer(group), number, len(groups), resident, ceil_div(taken[number], grain) * grain)
+            self.steps.append(Step(kernel, buffers, stage))
+        self._lookups = [
+            (node, indices, allowed)
+            for node in ancestors(outputs, operands_of)
+            for indices, allowed in node.lookups
+            if is_index_arithmetic(indices)
+        ]
+
+    def run(self, device: Device, inputs: Mapping[Node, Array]) -> list[Array]:
+        self._check_indices(inputs)
+        arrays = {buffer: buffer.pack(inputs[node]) for buffer, node in self.edges.items() if node in inputs}
+        last_use = {buffer: step for step in self.steps for buffer in step.buffers.values()}
+        for step in self.steps:
+            result = step.buffers["out"]
+            arrays[result] = np.zeros(result.shape or 1, result.dtype.numpy)
+            arguments = {name: arrays[b] if b.contents is None else b.contents for name, b in step.buffers.items()}
+            try:
+                device.run(Launch(step.kernel, (1, 1, 1), arguments, step.stage))
+            except TilewrightError as error:
+                error.notes = (*error.notes, f"in the layer `{step.stage.layer}`, as the kernel `{step.kernel.name}`")
+                raise
+            for buffer in step.buffers.values():
+                if last_use[buffer] is step and buffer not in self.edges:
+                    arrays.pop(buffer, None)
+        return [
+            self.buffers[node].unpack(arrays[self.buffers[node]])
+            if node.formula and not node.is_constant
+            else contents_of(node, inputs).copy()
+            for node in self.outputs
+        ]
+
+    def _check_indices(self, inputs: Mapping[Node, Array]) -> None:
+        for node, indices, allowed in self._lookups:
+            values = contents_of(indices, inputs)
+            for wrong in values[(values < allowed.start) | (values >= allowed.stop)][:1]:
+                message = f"`{node.layer.name}` is given the index {wrong}, but has only {allowed.stop} entries"
+                raise InputError(message, hint="check the model's inputs")
+
+
+def _principal(group: Group) -> list[Node]:
+    """A kernel's nodes that do any work, in the model's order."""
+    return [node for node in reversed(group.nodes) if node.formula and not node.formula.is_view] or [group.root]
+
+
+def _name(group: Group) -> str:
+    kinds = dict.fromkeys(re.sub(r"[^a-z0-9]", "", node.layer.kind.lower()) for node in _principal(group))
+    return "_".join(list(kinds)[:5])
+
+
+def _layer(group: Group) -> str:
+    nodes = _principal(group)
+    return next((node for node in nodes if node.formula and node.formula.reductions), nodes[-1]).layer.name

@@ -1,0 +1,1 @@
+"""The operators, each defined once for every front end and every target."""
