@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh.executable import MeshExecutable
 from tilewright.mesh.sim.trace import Timing
 from tilewright.report.summary import size
-from tilewright.report.timeline import Activity, State, Timeline
+from tilewright.report.timeline import BINS, Activity, State, Timeline
 from tilewright.target import Result
 
 _MOST_HINTS = 4
@@ -39,6 +41,12 @@ def advise_mesh(executable: MeshExecutable, result: Result, timing: Timing, time
                 f"Nothing is busy for more than {shares[first]:.0%} of the time, and the compute processor spends "
                 f"{share:.0%} in `{stall.name}`{_at(stall)}. A larger launch hides more of that."
             )
+    active = np.flatnonzero(timeline.shares()[:, list(State).index(State.COMPUTING)].any(axis=0))
+    if first != "launch" and len(active) and (ends := 1 - (np.ptp(active) + 1) / BINS) > _NOTABLE / 2:
+        hints.append(
+            f"For {ends:.0%} of the time no core computes, as the first blocks arrive and the last leave. "
+            "A larger launch, or fusing this one with its neighbours, pays that less often."
+        )
     if width * height <= machine.cores / 2 and first not in ("dram", "launch"):
         hints.append(
             f"Only {width * height} of {machine.cores} cores have work. More programs, or a batch, would use the rest."
@@ -103,7 +111,7 @@ def _storage(executable: MeshExecutable, *, in_l1: bool) -> Iterator[str]:
             f"`--tensor {tensor.name}={narrower}` shrinks that tensor from {size(sizes[tensor])} to "
             f"{size(tensor.pages * narrower.tile_bytes)}, and rounds its values."
         )
-    room = machine.cores * machine.l1.usable_bytes / 4
+    room = machine.cores * machine.l1.core_bytes / 4
     if in_l1 and (small := [tensor for tensor in tensors if not tensor.layout.in_l1 and sizes[tensor] < room]):
         tensor = max(small, key=sizes.__getitem__)
         yield f"If `{tensor.name}` can stay on chip between launches, `--tensor {tensor.name}=l1` keeps it off DRAM."

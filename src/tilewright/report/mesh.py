@@ -35,15 +35,15 @@ def profile_mesh(executable: MeshExecutable, launch: Launch, most_spans: int) ->
     ]
     sections = {
         "chip": _chip(executable, timing, watcher),
-        "memory": {"title": "L1 of each core", "capacity": executable.machine.l1.usable_bytes, "buffers": buffers},
+        "memory": {"title": "L1 of each core", "capacity": executable.machine.l1.core_bytes, "buffers": buffers},
     }
     code = [(f"{role}.cpp", print_kernel(program, role)[0]) for role in p.Role if executable.machine.emitter]
     advice = advise_mesh(executable, result, timing, watcher.timeline)
     return Profile(advice, watcher.timeline, sections, [*executable.stages(), *code])
 
 
-def _activity(statement: p.Statement, awaited: str) -> Activity:
-    """`awaited` names what the processor last sent or asked for."""
+def _activity(statement: p.Statement, awaited: str, held: str) -> Activity:
+    """`awaited` is the last transfer before the statement, and `held` the last buffer that was reserved or awaited."""
     match statement:
         case p.Sweep(ops=ops):
             targets = dict.fromkeys(op.target.buffer.name for op in ops if isinstance(op, Pack))
@@ -69,7 +69,7 @@ def _activity(statement: p.Statement, awaited: str) -> Activity:
         case p.Reserve():
             name, state = f"wait for room in {statement.buffer.name}", State.ROOM
         case p.WaitSemaphore():
-            name, state = f"wait on semaphore {statement.semaphore}", State.PEER
+            name, state = f"wait for other cores ({held})", State.PEER
         case _:
             return _BOOKKEEPING
     return Activity(name, state, statement.location)
@@ -80,9 +80,10 @@ class _Watcher:
 
     def __init__(self, executable: MeshExecutable, cycles: int, most_spans: int) -> None:
         self._program, self._sync_cycles = executable.program, executable.machine.scalar.sync_cycles
-        numbers, awaited, activities = {_BOOKKEEPING: 0}, "transfers", []
+        numbers, awaited, held, activities = {_BOOKKEEPING: 0}, "transfers", "nothing", []
         for _, statement in self._program.statements:
-            activity = _activity(statement, awaited)
+            activity = _activity(statement, awaited, held)
+            held = statement.buffer.name if isinstance(statement, p.Reserve | p.Wait) else held
             awaited = activity.name if isinstance(statement, p.Transfer | p.Multicast | p.Send) else awaited
             activities.append(numbers.setdefault(activity, len(numbers)))
         self._activities = np.array(activities, np.int32)

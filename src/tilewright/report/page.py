@@ -66,6 +66,16 @@ class Report:
         }
 
 
+def front_page(name: str, axes: Mapping[str, str], designs: Sequence[Mapping[str, Any]]) -> str:
+    """A study's page. `axes` has the title of each figure, objectives first.
+
+    A design has a `label`, its `figures` if it mapped, its `changes` from the base machine in words, and a `standing`:
+    `front`, `base`, `dominated` or `infeasible`.
+    """
+    study = {"format": FORMAT, "name": name, "axes": list(axes.items()), "designs": designs}
+    return render(name, {"study": pack(study)}, ("parts.js", "front.js"))
+
+
 def render(title: str, packed: Mapping[str, bytes], scripts: Sequence[str]) -> str:
     """Only the title holds users' text as markup, escaped. The scripts put all the rest into text nodes."""
     import jinja2

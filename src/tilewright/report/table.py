@@ -36,7 +36,7 @@ def kernel_totals(results: Sequence[Result]) -> list[dict[str, Any]]:
 def _row(result: Result, machine: object) -> dict[str, Any]:
     row = {name: getattr(result, name) for name in ("kernel", "cycles", "seconds", "bound_cycles", "bottleneck")}
     details, busy = result.details, dict(result.details.get("busy_cycles", {}))
-    row |= {"dram_bytes": result.dram_bytes, "busy": busy, "summary": result.summary}
+    row |= {"dram_bytes": result.dram_bytes, "layer": details.get("layer"), "busy": busy, "summary": result.summary}
     row["explanation"] = [line[:_LINE_CHARACTERS] for line in result.explanation]
     if "loops" in details:
         loops = details["loops"]

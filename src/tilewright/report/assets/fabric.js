@@ -35,7 +35,7 @@ function graphPlot(mapping, chosen, choose, pixels) {
     return { x0, y0, x1, y1, cx0: x0 + bow, cy0: y0 + drop + loop, cx1: x1 + bow, cy1: y1 - drop - loop, ...edgeStyle(edge, chosen) };
   };
   draw(made, "bezier", mapping.edges.filter((edge) => !edge.order).map(curve));
-  draw(made, "bezier", mapping.edges.filter((edge) => edge.order).map(curve), { line_dash: [3, 3] });
+  draw(made, "bezier", mapping.edges.filter((edge) => edge.order).map(curve), { line_dash: { value: "dashed" } });
   const box = { width: Math.min(0.92, (96 * width) / pixels), height: (21 * cycles.length) / height, border_radius: 5, line_color: null };
   draw(made, "rect", mapping.nodes.map((node, index) =>
     ({ x: at[index][0], y: at[index][1], fill_color: index === chosen ? HOT : nodeColor(node), tip: nodeTip(node, index) })), box);

@@ -66,6 +66,7 @@ function launchTable(run, chosen, choose) {
     { title: "Bound", text: true, value: (row) => row.bound, show: (word) => el(`span.tag.${word}`, {}, word),
       help: "DRAM, FLOP or BOTH where that reaches 65% of its peak, and otherwise SLOW" },
     { title: "OP Code", text: true, value: (row) => row.kernel },
+    { title: "Layer", text: true, value: (row) => row.layer },
     { title: "Device Time", value: (row) => (row.cycles ? row.seconds : null), show: duration },
     { title: run.launches[0].ii ? "PEs" : "Cores", value: (row) => row.cores },
     { title: "II", value: (row) => row.ii?.join(", ") },

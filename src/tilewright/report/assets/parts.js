@@ -82,13 +82,22 @@ function table(rows, allColumns, { choose, chosen } = {}) {
 
 // Plots. A holder is drawn once it is in the page, since Bokeh measures it.
 
-const pending = [];
+const pending = [], taps = new WeakMap();
 
 function plot(make) {
   const holder = el("div.plot");
-  holder.redraw = async () => {
+  let drawing = Promise.resolve(), pressed = 0;
+  holder.redraw = () => (drawing = drawing.then(async () => {
+    const made = make(holder.clientWidth);
     holder.view?.remove();
-    holder.view = await Bokeh.Plotting.show(make(holder.clientWidth), holder);
+    holder.style.height = `${made.height}px`;
+    holder.view = await Bokeh.Plotting.show(made, holder);
+  }));
+  holder.onpointerdown = (event) => (pressed = event.clientX);
+  holder.onclick = ({ clientX, clientY }) => {
+    const { frame, model } = holder.view, { left, top } = holder.getBoundingClientRect();
+    const [x, y] = [clientX - left, clientY - top], dragged = Math.abs(clientX - pressed) > 3;
+    if (!dragged && frame.bbox.contains(x, y)) taps.get(model)?.(frame.x_scale.invert(x), frame.y_scale.invert(y));
   };
   pending.push(holder);
   return holder;
@@ -134,9 +143,7 @@ function draw(made, glyph, rows, style = {}) {
 const label = (made, rows, pixels = 10, style = {}) =>
   draw(made, "text", rows, { text_font: { value: FONT }, text_font_size: { value: `${pixels}px` }, text_align: "center", text_baseline: "middle", ...style });
 
-function onTap(made, handle) {
-  made.js_event_callbacks = { tap: [{ execute: (event) => handle(event.x, event.y) }] };
-}
+const onTap = (made, handle) => taps.set(made, handle);
 
 const channels = (color) => [1, 3, 5].map((at) => parseInt(color.slice(at, at + 2), 16));
 

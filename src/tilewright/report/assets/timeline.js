@@ -17,7 +17,7 @@ function decodeSpans(timeline) {
 // One row for each of `lanes`. Past the horizon there are only bins, which stack if there is room, and else blend.
 function lanesPlot(run, profile, spans, lanes, { names, height, x_range }) {
   const { timeline, activities } = profile, rows = new Map(lanes.map((lane, row) => [lane, row]));
-  const made = figure({ height, x_range, y_range: range(lanes.length, 0), tools: "xpan,xwheel_zoom,xbox_zoom,reset", min_border_left: 76 });
+  const made = figure({ height, x_range, y_range: range(lanes.length, 0), tools: "xpan,xbox_zoom,reset", min_border_left: 76 });
   made.toolbar.active_drag = made.toolbar.tools.find((tool) => tool instanceof Bokeh.BoxZoomTool);
   made.xaxis.formatter = new Bokeh.NumeralTickFormatter({ format: "0,0" });
   made.yaxis.ticker = new Bokeh.FixedTicker({ ticks: names.map(([row]) => row + 0.5) });
@@ -64,11 +64,23 @@ function blendBins(made, bins, rows, run, { cycles }) {
 
 function timelineSection(run, profile, focus) {
   const { timeline } = profile, { groups, roles } = timeline, spans = decodeSpans(timeline);
-  const x_range = range(0, timeline.cycles), many = groups.length > 1;
+  const many = groups.length > 1, ranges = {};
+  let zoom = { start: 0, end: timeline.cycles };
+  // The plots zoom together, and stay zoomed when they are drawn again.
+  const shared = (name) => {
+    const own = (ranges[name] = range(0, timeline.cycles));
+    own.setv({ ...zoom, reset_start: 0, reset_end: timeline.cycles, min_interval: 10 });
+    own.change.connect(() => {
+      if (own.start === zoom.start && own.end === zoom.end) return;
+      zoom = { start: own.start, end: own.end };
+      Object.values(ranges).forEach((other) => other.setv(zoom));
+    });
+    return own;
+  };
   let role = Math.max(roles.indexOf("compute"), 0), group = 0;
   const one = plot(() => {
     const lanes = roles.map((_, index) => group * roles.length + index);
-    const made = lanesPlot(run, profile, spans, lanes, { names: [...roles.entries()], height: 60 + 34 * roles.length, x_range });
+    const made = lanesPlot(run, profile, spans, lanes, { names: [...roles.entries()], height: 60 + 34 * roles.length, x_range: shared("one") });
     made.xaxis.axis_label = "cycles";
     return made;
   });
@@ -77,7 +89,7 @@ function timelineSection(run, profile, focus) {
   const all = many && plot(() => {
     const step = Math.ceil(groups.length / 8), names = [...groups.entries()].filter(([row]) => row % step === 0);
     const lanes = groups.map((_, index) => index * roles.length + role);
-    const made = lanesPlot(run, profile, spans, lanes, { names, height: 40 + Math.min(Math.max(4 * groups.length, 90), 300), x_range });
+    const made = lanesPlot(run, profile, spans, lanes, { names, height: 40 + Math.min(Math.max(4 * groups.length, 90), 300), x_range: shared("all") });
     onTap(made, (_, y) => groups[Math.floor(y)] && focus.core(Math.floor(y)));
     return made;
   });
