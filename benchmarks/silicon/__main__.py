@@ -41,7 +41,7 @@ def calibrate(options: argparse.Namespace) -> None:
     """Fit the fields that the measurements can tell, and write a machine file."""
     machine, stages = load_mesh(options.machine or options.chip), []
     for suite, cases in read_measurements(options.paths):
-        own = [case for case in cases if case.chip == options.chip and case.group != LEFT_OUT and case.is_quick]
+        own = [case for case in cases if case.chip == options.chip and case.group != LEFT_OUT and case.is_for_fitting]
         stages += [(suite.fields, own[:: ceil_div(len(own), _MOST_CASES)])] if own and suite.fields else []
     if not stages:
         hint = "check `--chip`, and include GEMMs of up to 3072 a side"

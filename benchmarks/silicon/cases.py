@@ -30,8 +30,8 @@ class Case:
     measured: float
     simulate: Callable[[Mesh], float]
     """Gives the same quantity as `measured`."""
-    is_quick: bool = True
-    """Whether it is simulated fast enough to be fitted to."""
+    is_for_fitting: bool = True
+    """Not if it is slow to simulate, or its program is a guess."""
     shape: tuple[int, ...] = ()
     """Cross-validation keeps the cases of one shape together."""
 

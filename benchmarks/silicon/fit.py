@@ -40,7 +40,7 @@ def errors_of(machine: Mesh, cases: Sequence[Case]) -> np.ndarray:
 
 def fit(machine: Mesh, fields: Sequence[str], cases: Sequence[Case], rounds: int = 4) -> Mesh:
     """Change fields such as `noc.hop_cycles` to bring the squared errors down, by Levenberg and Marquardt's method."""
-    cases = [case for case in cases if case.is_quick]
+    cases = [case for case in cases if case.is_for_fitting]
     errors = errors_of(machine, cases)
     for _ in range(rounds):
         slopes = _slopes(machine, fields, cases, errors)

@@ -116,8 +116,8 @@ class Gemm(BaseModel):
         simulate = partial(nanoseconds, restated(machine, plan, shape, storages, self.fidelity), machine.grid, True)
         group = f"GEMM: {self.config}, {'sharded' if storages[0].layout.in_l1 else 'in DRAM'}"
         name = f"{self.m}x{self.k}x{self.n} {kind} {self.fidelity} on {self.grid_x}x{self.grid_y}"
-        is_quick = math.prod(shape) / TILE**3 / machine.cores <= _QUICK_PRODUCTS
-        return Case(chip, LEFT_OUT if self.is_suspect else group, name, measured, simulate, is_quick, shape)
+        is_for_fitting = math.prod(shape) / TILE**3 / machine.cores <= _QUICK_PRODUCTS
+        return Case(chip, LEFT_OUT if self.is_suspect else group, name, measured, simulate, is_for_fitting, shape)
 
 
 class MeasuredGemm(Gemm):

@@ -74,7 +74,7 @@ def latencies(path: Path) -> Iterator[Case]:
                 keys = ("mechanism", "pattern", "memory", "num_subordinates", "same_axis", "noc", "num_transactions")
                 name = f"{' '.join(row[key] for key in keys)} x {size} B"
                 simulate = partial(_latency, row, _latency_program(row, size))
-                yield Case(row["arch"], f"latency: {group}", name, float(row[f"cycles_{size}B"]), simulate)
+                yield Case(row["arch"], f"latency: {group}", name, float(row[f"cycles_{size}B"]), simulate, not many)
 
 
 def _latency_program(row: dict[str, str], size: int) -> ir.MeshProgram:
@@ -155,7 +155,7 @@ def wormhole_dram_rates(path: Path) -> Iterator[Case]:
             programs = [_streams(machine.grid, cores, banks, reads, network, 8192, 32) for cores in placements]
             name = f"{row['dram_channels']} banks, {row['tensix_tiles']}, {row['direction']}, NoC {network}"
             simulate = partial(_rate, programs, count * 8192 * 32)
-            yield Case("wormhole", "DRAM rate by placement", name, float(row["gb_per_s"]), simulate)
+            yield Case("wormhole", "DRAM rate by placement", name, float(row["gb_per_s"]), simulate, len(programs) == 1)
 
 
 def blackhole_dram_rates(path: Path) -> Iterator[Case]:
