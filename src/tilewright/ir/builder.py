@@ -66,6 +66,8 @@ class Builder:
         kind, shape = dtype_of(like), shape_of(like)
         inputs = [each if isinstance(each, SSAValue) else self.constant(each, kind, shape) for each in operands]
         dtype = dtype or (DType.BOOL if primitive in COMPARISONS else kind)
+        if primitive == "select" and (choice := constant_of(inputs[0])) is not None:
+            return inputs[1 if choice else 2]
         folded = None if kind.is_float or dtype.is_float else self._fold_integers(primitive, inputs, dtype)
         return folded or self.insert(tw.ApplyOp(primitive, inputs, dtype)).result
 
@@ -104,6 +106,8 @@ class Builder:
         if None not in numbers:
             arrays = [np.array(n).astype(dtype_of(value).numpy) for n, value in zip(numbers, inputs, strict=True)]
             return self.constant(evaluate(primitive, arrays, dtype).item(), dtype, shape_of(inputs[0]))
+        if primitive == "and" and 0 in numbers:
+            return inputs[numbers.index(0)]
         identity = 1 if primitive == "and" and dtype is DType.BOOL else _RIGHT_IDENTITY.get(primitive)
         if identity is not None and numbers[1] == identity:
             return inputs[0]

@@ -33,7 +33,7 @@ def interpret(launch: Launch, programs: Array | None = None) -> None:
     if not launch.has_contents:
         raise InputError("a tensor without contents cannot be computed on", launch.kernel.location, hint="pass arrays")
     parameters = launch.kernel.op.arguments
-    values = {parameters[name]: _filled(number, parameters[name]) for name, number in launch.scalars.items()}
+    values = {parameters[name]: filled(number, parameters[name]) for name, number in launch.scalars.items()}
     working = {memory: launch.contents(memory) for memory in launch.memories}
     working |= {memory: data.copy() for memory, data in working.items() if memory.written}
     buffers = {parameters[view.parameter]: Buffer(working[m], view) for m in launch.memories for view in m.views}
@@ -41,7 +41,7 @@ def interpret(launch: Launch, programs: Array | None = None) -> None:
     with np.errstate(all="ignore"):
         for first in range(0, len(programs), size):
             ids = np.unravel_index(programs[first : first + size], launch.grid, order="F")
-            _Batch(launch.grid, [axis.astype(np.int32) for axis in ids], buffers, values).run(launch.kernel.op.body)
+            Batch(launch.grid, [axis.astype(np.int32) for axis in ids], buffers, values).run(launch.kernel.op.body)
     for memory, data in working.items():
         if memory.written:
             launch.contents(memory)[:] = data
@@ -59,7 +59,7 @@ def _batch_size(launch: Launch) -> int:
     return max(1, _BATCH_ELEMENTS // largest)
 
 
-def _filled(number: float, like: SSAValue) -> Array:
+def filled(number: float, like: SSAValue) -> Array:
     return np.full((1,) * (1 + len(shape_of(like))), number).astype(dtype_of(like).numpy)
 
 
@@ -78,7 +78,7 @@ def _merge(lanes: Array, chosen: Sequence[Array], others: Sequence[Array]) -> li
 
 
 @dataclass
-class _Batch:
+class Batch:
     grid: tuple[int, int, int]
     ids: Sequence[Array]
     buffers: dict[SSAValue, Buffer]
@@ -94,18 +94,18 @@ class _Batch:
         *ops, end = region.block.ops
         for op in ops:
             operands = [values[operand] for operand in op.operands if operand not in self.buffers]
-            values.update(zip(op.results, self._execute(op, operands), strict=True))
+            values.update(zip(op.results, self.execute(op, operands), strict=True))
         self.active = outer
         return [values[operand] for operand in end.operands]
 
-    def _execute(self, op: Operation, operands: list[Array]) -> Sequence[Array]:
+    def execute(self, op: Operation, operands: list[Array]) -> Sequence[Array]:
         match op:
             case tw.ApplyOp():
                 return [evaluate(op.primitive.data, operands, dtype_of(op.result))]
             case tw.RearrangeOp():
-                return [_rearrange(operands[0], op.dims.get_values(), len(shape_of(op.result)))]
+                return [rearranged(operands[0], op.dims.get_values(), len(shape_of(op.result)))]
             case tw.ConstantOp():
-                return [_filled(op.number, op.result)]
+                return [filled(op.number, op.result)]
             case tw.LoadOp():
                 offsets, mask, other = operands
                 return [self.buffers[op.buffer].load(offsets, mask, other)]
@@ -123,7 +123,7 @@ class _Batch:
             case tw.ProgramIdOp():
                 return [self.ids[op.axis.value.data]]
             case tw.GridSizeOp():
-                return [_filled(self.grid[op.axis.value.data], op.result)]
+                return [filled(self.grid[op.axis.value.data], op.result)]
             case tw.IotaOp():
                 return [np.arange(shape_of(op.result)[0], dtype=np.int32)[None]]
             case tw.ReshapeOp():
@@ -247,7 +247,7 @@ class _Batch:
                 print(f"{start} idx ({', '.join(map(str, index))}){label}{text}")
 
 
-def _rearrange(array: Array, dims: Sequence[int], rank: int) -> Array:
+def rearranged(array: Array, dims: Sequence[int], rank: int) -> Array:
     ordered = array.transpose(0, *(1 + dims.index(dim) for dim in sorted(dims)))
     return ordered[(slice(None), *(slice(None) if dim in dims else None for dim in range(rank)))]
 

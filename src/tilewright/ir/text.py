@@ -17,6 +17,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.ir.dialect import TW
+from tilewright.ir.tle.dialect import TLE
 from tilewright.ir.verifier import InvalidIR, verify
 
 _HINT = "`--dump-ir` writes examples of this form"
@@ -65,6 +66,7 @@ class _Parser(Parser):
         context = Context()
         context.load_dialect(Builtin)
         context.load_dialect(TW)
+        context.load_dialect(TLE)
         self.text, self.file = text, file
         self.starts: dict[Operation, int] = {}
         super().__init__(context, "", file)

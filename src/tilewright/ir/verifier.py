@@ -15,6 +15,7 @@ from tilewright.ir import dialect as tw
 from tilewright.ir.dialect import dtype_of, shape_of, value_type
 from tilewright.ir.dtypes import DType
 from tilewright.ir.primitives import COMPARISONS, CONVERSIONS, PRIMITIVES
+from tilewright.ir.tle import dialect as tle
 
 _ATOMICS = ("add", "and", "or", "xor", "min", "max", "umin", "umax", "exchange", "compare_exchange")
 _ON_INTEGERS = {"and", "or", "xor", "shl", "shr", *(name for name in PRIMITIVES if name.startswith("u"))}
@@ -57,7 +58,7 @@ def _verify(op: Operation, scope: set[SSAValue]) -> None:
             _verify(nested, inner)
             inner.update(nested.results)
     for place, operand in enumerate(op.operands):
-        accessed = place == 0 and isinstance(op, tw.LoadOp | tw.StoreOp | tw.AtomicOp)
+        accessed = place == 0 and isinstance(op, tle.Access | tle.RemoteOp | tle.PipeOp | tle.WaitOp)
         _require(op, accessed or not isinstance(operand.type, tw.BufferType), "cannot take a buffer there")
     _verify_meaning(op)
 
@@ -69,7 +70,7 @@ def _verify_type(op: Operation, value: SSAValue) -> None:
         raise InvalidIR(op, f"has the type {value.type}", f"elements are one of {', '.join(DType)}") from None
     if isinstance(op, tw.KernelOp):
         _require(op, not isinstance(value.type, TensorType), "takes only buffers and scalars")
-    else:
+    elif not isinstance(op, tle.AllocOp | tle.RemoteOp):
         plain = min(shape, default=1) > 0 and value.type == value_type(dtype, shape)
         _require(op, plain, f"has the type {value.type}, which is neither a scalar nor a tile")
 

@@ -65,6 +65,7 @@ class TilewrightBackend(BaseBackend):  # type: ignore[misc]
     def hash(self) -> str:
         """Covers the modules that shape TTIR."""
         sources = [Path(__file__).with_name(name) for name in ("compiler.py", "legacy.py", "sorting.py")]
+        sources += sorted(Path(__file__).parents[2].glob("tle/*.py"))
         return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
     def parse_options(self, options: dict[str, Any]) -> Options:

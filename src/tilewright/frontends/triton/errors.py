@@ -69,13 +69,15 @@ def diagnose(error: CompilationError, kernel: Any) -> KernelError:
     while chain[-1].__cause__ is not None:
         chain.append(chain[-1].__cause__)
     lines = [line for link in chain for line in _lines_being_compiled(link)]
+    location = lines[-1] if lines else definition_of(kernel)
+    if isinstance(cause := chain[-1], KernelError):
+        return KernelError(cause.message, location, notes=cause.notes, hint=cause.hint)
     reasons = [link.error_message if isinstance(link, CompilationError) else str(link) for link in chain]
     reason = next(filter(None, reversed(reasons)), "")
     if isinstance(chain[-1], CompileTimeAssertionFailure):
         message, hint = "a static assertion failed", "check the constexpr arguments of the launch"
     else:
         message, hint = "Triton cannot compile this", "Triton's own front end refuses this, as it would for a GPU"
-    location = lines[-1] if lines else definition_of(kernel)
     return KernelError(f"{message}: {reason}" if reason else message, location, hint=hint)
 
 

@@ -20,6 +20,8 @@ from tilewright.ir.launch import Argument, Kernel, Launch
 from tilewright.ir.passes import PASSES, run_passes
 from tilewright.ir.reach import loads_outside
 from tilewright.ir.text import format_ir
+from tilewright.ir.tle.dialect import is_extended
+from tilewright.ir.tle.lowering import lower
 from tilewright.ir.verifier import verify
 
 PIPELINE = ("close-inductions", "cse", "dce")
@@ -56,13 +58,21 @@ class Launcher:
                 message = f"`{name}` asks for `round_f32_to_tf32`, which is not supported"
                 raise UnsupportedError(message, kernel.location, hint="leave it out: `tl.dot` rounds its own operands")
         values = {name: value.base if name in descriptors else value for name, _, value in flat}
-        driver.submit(_with_what_it_reads(Launch(kernel, (x, y, z), _arguments(kernel, values)), values))
+        launch = Launch(kernel, (x, y, z), _arguments(kernel, values))
+        if _is_extended(kernel) and all(launch.grid):
+            launch = lower(launch)
+        driver.submit(_with_what_it_reads(launch, values))
+
+
+@lru_cache(maxsize=1024)
+def _is_extended(kernel: Kernel) -> bool:
+    return is_extended(kernel.op)
 
 
 def _with_what_it_reads(launch: Launch, values: dict[str, Any]) -> Launch:
     """Where a kernel reads beyond a view, give it that side of the view's allocation too."""
     arrays = {name: array for name, array in launch.arguments.items() if isinstance(array, np.ndarray) and array.size}
-    spare = {name: room for name, array in arrays.items() if any(room := slack(values[name], array))}
+    spare = {name: room for name, array in arrays.items() if name in values and any(room := slack(values[name], array))}
     if not (spare and launch.has_contents and all(launch.grid)):
         return launch
     wider = {}

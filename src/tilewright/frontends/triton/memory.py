@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value
+from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value, number_of
 from tilewright.frontends.triton.rules import translates
 from tilewright.frontends.triton.ttir import Op, Refusal, type_of
 from tilewright.ir import dialect as tw
@@ -31,7 +31,7 @@ def _targets(builder: Builder, pointer: Pointer, mask: SSAValue | None) -> Itera
         if pointer.which is None:
             yield buffer, mask
         else:
-            yield buffer, builder.apply("and", mask, builder.apply("eq", pointer.which, buffer.index))
+            yield buffer, builder.apply("and", mask, builder.apply("eq", pointer.which, number_of(buffer)))
 
 
 def _reinterpret(builder: Builder, value: SSAValue, dtype: DType) -> SSAValue:

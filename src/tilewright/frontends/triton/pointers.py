@@ -11,13 +11,14 @@ from tilewright.frontends.triton.ttir import Refusal
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import shape_of
 from tilewright.ir.dtypes import DType
+from tilewright.ir.tle.dialect import AllocOp
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """Offsets, as i64 counts of the type pointed to, into one of `buffers`. `which` chooses by parameter number."""
+    """Offsets, as i64 counts of the type pointed to, into one of `buffers`. `which` chooses by `number_of`."""
 
-    buffers: tuple[BlockArgument, ...]
+    buffers: tuple[SSAValue, ...]
     offsets: SSAValue
     which: SSAValue | None = None
 
@@ -36,11 +37,20 @@ class Descriptor:
 Value = SSAValue | Pointer | Descriptor
 
 
-def start_of(builder: Builder, buffer: BlockArgument) -> Pointer:
+def start_of(builder: Builder, buffer: SSAValue) -> Pointer:
     return Pointer((buffer,), builder.constant(0, DType.I64))
 
 
-def buffers_of(value: Value) -> tuple[BlockArgument, ...]:
+def number_of(buffer: SSAValue) -> int:
+    """Parameters count up from 0, and local buffers down from -1."""
+    if isinstance(buffer, BlockArgument):
+        return buffer.index
+    if isinstance(buffer.owner, AllocOp):
+        return -1 - buffer.owner.number.value.data
+    raise Refusal("choosing at run time between a remote buffer and another", "choose the peer, then call `tle.remote`")
+
+
+def buffers_of(value: Value) -> tuple[SSAValue, ...]:
     if isinstance(value, Descriptor):
         return value.base.buffers
     return value.buffers if isinstance(value, Pointer) else ()
@@ -56,8 +66,8 @@ def join(value: Value, other: Value) -> Value:
         assert isinstance(base, Pointer)
         return replace(value, base=base)
     if isinstance(value, Pointer):
-        buffers = sorted({*value.buffers, *buffers_of(other)}, key=lambda buffer: buffer.index)
-        return replace(value, buffers=tuple(buffers))
+        buffers = {*value.buffers, *buffers_of(other)}
+        return replace(value, buffers=tuple(sorted(buffers, key=number_of) if len(buffers) > 1 else buffers))
     return value
 
 
@@ -73,7 +83,7 @@ def flatten(builder: Builder, values: Sequence[Value], forms: Sequence[Value]) -
             continue
         parts.append(value.offsets)
         if len(buffers_of(form)) > 1:
-            only = value.buffers[0].index if value.buffers else 0
+            only = number_of(value.buffers[0]) if value.buffers else 0
             parts.append(value.which or builder.constant(only, DType.I32, shape_of(value.offsets)))
     return parts
 

@@ -27,6 +27,7 @@ from tilewright.frontends.triton.addresses import watch_addresses
 from tilewright.frontends.triton.arguments import HostTensor, adapt
 from tilewright.frontends.triton.driver import TilewrightDriver
 from tilewright.frontends.triton.errors import check_arguments, check_grid, diagnose
+from tilewright.frontends.triton.extensions import provide_flagtree_paths
 from tilewright.frontends.triton.legacy import restore_removed_features
 from tilewright.frontends.triton.sorting import counting_sort
 from tilewright.ir.launch import Device, Launch
@@ -74,6 +75,7 @@ def _driving(device: Device | None) -> Iterator[TilewrightDriver]:
         patches.set(triton.compiler.compiler, "get_cache_key", _cache_key)
         patches.set(triton.compiler.compiler, "filter_traceback", lambda error: None)  # `diagnose` reads the frames.
         restore_removed_features(patches)
+        provide_flagtree_paths(patches)
         yield driver
 
 

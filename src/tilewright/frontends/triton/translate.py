@@ -11,6 +11,7 @@ from xdsl.traits import Pure
 
 from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
 from tilewright.frontends.triton.addresses import pointer_at
+from tilewright.frontends.triton.extensions import Markers, is_marker, note_hint, note_stages
 from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
 from tilewright.frontends.triton.rules import RULES
 from tilewright.frontends.triton.ttir import Body, Name, Op, Refusal, parse_functions, type_of
@@ -45,7 +46,7 @@ def translate(source: Source) -> tw.KernelOp:
     builder = Builder(body, kernel.location)
     try:
         arguments = _declare(builder, function, source)
-        _Function(builder, functions, body.args[len(arguments) :]).run(function.regions[0], arguments)
+        _Function(builder, functions, body.args[len(arguments) :], Markers(body)).run(function.regions[0], arguments)
     except Refusal as refusal:
         raise refusal.at(kernel.location) from None
     builder.location = kernel.location
@@ -79,6 +80,8 @@ class _Function:
     builder: Builder
     functions: Mapping[str, Op]
     hidden: Sequence[BlockArgument]
+    markers: Markers
+    calls: tuple[Op, ...] = ()
     values: dict[Name, Value] = field(default_factory=dict)
     postdominators: dict[Body, list[Body]] = field(default_factory=dict)
 
@@ -123,6 +126,7 @@ class _Function:
             results = self._dispatch(op, [self.values[operand] for operand in op.operands])
         except Refusal as refusal:
             raise refusal.at(self.builder.location) from None
+        note_hint(self.builder, op, results)
         self.builder.location = around
         self.values.update(zip(op.results, results, strict=True))
 
@@ -138,7 +142,10 @@ class _Function:
                 return self._combine(op, _plain(operands))
             case "tt.call":
                 callee = self.functions[op.attributes["callee"]]
-                return _Function(self.builder, self.functions, self.hidden).run(callee.regions[0], operands)
+                inlined = _Function(self.builder, self.functions, self.hidden, self.markers, (*self.calls, op))
+                return inlined.run(callee.regions[0], operands)
+            case _ if is_marker(op):
+                return [self.markers.translate(self.builder, op, operands, self.calls)]
             case "tt.int_to_ptr":
                 return [pointer_at(self.builder, op, _plain(operands)[0], self.hidden)]
             case _ if name in RULES:
@@ -188,8 +195,12 @@ class _Function:
             forms = joined
 
     def _for(self, op: Op, bounds: Sequence[SSAValue], initial: Sequence[Value]) -> list[Value]:
+        def trip(arguments: list[Value]) -> list[Value]:
+            note_stages(self.builder, op)
+            return self.run(op.regions[0], arguments)
+
         start, stop, step = bounds
-        flat, body, forms = self._loop_body([start], initial, lambda arguments: self.run(op.regions[0], arguments))
+        flat, body, forms = self._loop_body([start], initial, trip)
         return unflatten(self.builder.insert(tw.ForOp(start, stop, step, flat, body)).outputs, forms)
 
     def _while(self, op: Op, initial: Sequence[Value]) -> list[Value]:

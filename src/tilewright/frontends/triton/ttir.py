@@ -14,12 +14,13 @@ import triton
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Attribute
 
+from tilewright import tle
 from tilewright.diagnostics import UnsupportedError
 from tilewright.frontends.triton.origins import original_line
 from tilewright.ir.dialect import source_location
 from tilewright.ir.dtypes import DType
 
-_LIBRARY = os.path.dirname(triton.__file__) + os.sep
+_LIBRARIES = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (triton, tle))
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\(?:([0-9A-F]{2})|(.))")
 # The patterns below see each string as its number in a table, so no user's text can confuse them.
@@ -195,4 +196,4 @@ def constant_number(op: Op) -> float:
 
 
 def is_library(file: str) -> bool:
-    return file.startswith(_LIBRARY)
+    return file.startswith(_LIBRARIES)

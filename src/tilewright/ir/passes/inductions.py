@@ -103,7 +103,10 @@ def _widened(builder: Builder, values: Sequence[SSAValue]) -> list[SSAValue]:
 
 
 def _trip_count(builder: Builder, loop: tw.ForOp) -> SSAValue:
-    start, stop, step = _widened(builder, [loop.start, loop.stop, loop.step])
+    return trips_between(builder, *_widened(builder, [loop.start, loop.stop, loop.step]))
+
+
+def trips_between(builder: Builder, start: SSAValue, stop: SSAValue, step: SSAValue) -> SSAValue:
     sign = builder.apply("max", builder.apply("min", step, 1), -1)
     span = builder.apply("add", builder.apply("sub", stop, start), builder.apply("sub", step, sign))
     return builder.apply("max", builder.apply("div", span, step), 0)

@@ -112,7 +112,7 @@ class Space:
             return (self.sizes[name] if self.units[name] > 1 else 1,)
         if name in self.pins.blocks:
             return (min(self.pins.blocks[name] // TILE, self.sizes[name]),)
-        most = min(self.sizes[name], self.machine.l1.usable_bytes // 1024)
+        most = min(self.sizes[name], self.machine.l1.core_bytes // 1024)
         return _block_sizes(ceil_div(self.sizes[name], int(self.factors[layout, :, axis].prod())), most)
 
     def described(self) -> Array:

@@ -10,18 +10,19 @@ from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.lift import runtime_variable
-from tilewright.mesh.options import Accumulate, Options
+from tilewright.mesh.options import Accumulate, Options, Storage
 from tilewright.mesh.tasks.build import Builder
 from tilewright.mesh.tasks.graph import Compute, TaskGraph
 from tilewright.mesh.tasks.legalize import legalize
 from tilewright.mesh.tasks.placement import Placement
 from tilewright.mesh.tasks.units import Units
+from tilewright.mesh.tensors import Layout
 
 
 def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Options) -> TaskGraph:
     analysis = legalize(analysis)
     for wide in (options.accumulate is Accumulate.FP32, True):
-        placement = Placement(analysis, machine, options.tensors)
+        placement = Placement(analysis, machine, {**_scratch(launch, machine, options), **options.tensors})
         builder = Builder(analysis, Units(machine, wide), placement)
         body = tuple(map(builder.effect, analysis.nest.body))
         if wide or not any(_holds_integers(task) for task in builder.tasks if isinstance(task, Compute)):
@@ -41,7 +42,15 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         serial=any(store.primitive for store in analysis.nest.all(n.Store)),
         scalars={variable: parameter for variable, parameter in scalars.items() if variable in used},
         location=launch.kernel.location,
+        depths=dict(launch.kernel.depths),
     )
+
+
+def _scratch(launch: Launch, machine: Mesh, options: Options) -> dict[str, Storage]:
+    """Local buffers stay in L1, unless those of all the programs together would take more than half of it."""
+    size = sum(4 * memory.size for memory in launch.memories if memory.name in launch.kernel.scratch)
+    fits = 2 * size <= machine.cores * min(machine.l1.core_bytes, options.l1_budget or machine.l1.core_bytes)
+    return dict.fromkeys(launch.kernel.scratch, Storage(layout=Layout.L1 if fits else Layout.DRAM))
 
 
 def _holds_integers(task: Compute) -> bool:

@@ -244,6 +244,8 @@ class TaskGraph:
     """Whether it has atomics that only a single core keeps atomic."""
     scalars: dict[str, tuple[str, DType]]
     location: Location | None
+    depths: dict[Location | None, int]
+    """The slots that the kernel itself asks for, in the queues of the loads at some places."""
 
     @cached_property
     def reductions(self) -> dict[Compute, set[Task]]:

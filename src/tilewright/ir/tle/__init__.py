@@ -1,0 +1,1 @@
+"""The `tle` dialect, its checker, and the passes that turn it into plain kernel IR."""

@@ -1,0 +1,85 @@
+"""Finds accesses to a local buffer that nothing orders, by vector clocks (Flanagan and Freund, PLDI 2009)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.diagnostics import KernelError
+from tilewright.ir import dialect as tw
+from tilewright.ir.dtypes import Array
+from tilewright.ir.launch import View
+from tilewright.ir.memory import Buffer
+from tilewright.ir.tle import dialect as tle
+
+_WORDS: dict[type, str] = {tw.LoadOp: "load", tw.StoreOp: "store", tw.AtomicOp: "atomic"}
+
+
+@dataclass(eq=False)
+class Agent:
+    """One program of a cluster, or one of its partitions."""
+
+    name: str
+    rank: int
+    number: int
+    clock: Array
+    """For each agent, the last of its steps that this one is known to follow."""
+
+    def release(self) -> Array:
+        """The clock for another to take on. What this agent does next is not covered by it."""
+        given = self.clock.copy()
+        self.clock[self.number] += 1
+        return given
+
+    def acquire(self, clock: Array) -> None:
+        np.maximum(self.clock, clock, out=self.clock)
+
+
+class Watched(Buffer):
+    """One program's local buffer, with each agent's last access of each kind to each element."""
+
+    def __init__(self, alloc: tle.AllocOp, agents: int) -> None:
+        view = View(tle.name_of(alloc), 0, (alloc.size,), (1,))
+        super().__init__(np.zeros(alloc.size, tw.dtype_of(alloc.result).numpy), view)
+        self.signals = np.zeros(agents, np.int64)
+        """What a wait on this buffer comes to follow."""
+        self._is_set = np.zeros(alloc.size, np.bool_)
+        self._last: dict[tuple[Agent, tle.Access], Array] = {}
+
+    def record(self, agent: Agent, op: tle.Access, offsets: Array, values: Array) -> None:
+        """Note an access before it takes effect. A store that changes nothing can race with nothing."""
+        if len(outside := offsets[(offsets < 0) | (offsets >= self.data.size)]):
+            raise KernelError(
+                f"this {_WORDS[type(op)]} reaches element {outside[0]} of `{self.view.parameter}`, "
+                f"which has {self.data.size:,}",
+                tw.location_of(op),
+                hint="mask the access, or allocate a larger buffer",
+            )
+        if isinstance(op, tw.StoreOp):
+            offsets = offsets[~self._is_set[offsets] | (self.data[offsets] != values)]
+            self._is_set[offsets] = True
+        for other, earlier in self._unordered(agent, op, offsets):
+            if agent.rank == other.rank:
+                hint = "pass the data through a pipe, and use a slot only while it is acquired or waited for"
+            else:
+                hint = "put `tle.distributed_barrier` between the two"
+            raise KernelError(
+                f"nothing orders this {_WORDS[type(op)]} of `{self.view.parameter}`, by {agent.name}, "
+                f"with a {_WORDS[type(earlier)]} by {other.name}".replace("a atomic", "an atomic"),
+                tw.location_of(op),
+                notes=[f"the {_WORDS[type(earlier)]} is at {tle.quote(earlier)}"],
+                hint=hint,
+            )
+        if (agent, op) not in self._last:
+            self._last[agent, op] = np.zeros(self.data.size, np.int32)
+        self._last[agent, op][offsets] = agent.clock[agent.number]
+        if isinstance(op, tw.AtomicOp):
+            np.maximum(self.signals, agent.release(), out=self.signals)
+
+    def _unordered(self, agent: Agent, op: tle.Access, offsets: Array) -> Iterator[tuple[Agent, tle.Access]]:
+        for (other, earlier), steps in self._last.items():
+            conflicts = other is not agent and (type(earlier) is not type(op) or isinstance(op, tw.StoreOp))
+            if conflicts and (steps[offsets] > agent.clock[other.number]).any():
+                yield other, earlier
