@@ -88,9 +88,8 @@ def main() -> None:
         fit(good + random)
     for name, samples in (("favourite", good), ("random", random)):
         errors = np.concatenate([each.errors() for each in samples])
-        print(
-            f"{len(errors)} {name} plans: error {np.expm1(abs(errors).mean()):.1%}, bias {np.expm1(errors.mean()):+.1%}"
-        )
+        error, bias = np.expm1([abs(errors).mean(), errors.mean()])
+        print(f"{len(errors)} {name} plans: error {error:.1%}, bias {bias:+.1%}")
     for count in (1, SETTINGS["default"].top_k):
         gaps = [each.simulated[:count].min() / each.simulated.min() for each in good]
         print(f"best of the first {count}, over the best of all: {geometric_mean(gaps):.3f}, at worst {max(gaps):.2f}")

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tilewright.machine.files import load_mesh, mesh_presets
+from tilewright.machine.files import load_mesh
 from tilewright.machine.routing import Link, routes
 
 
@@ -16,7 +16,7 @@ def walk(size, network, source, target):
     return [*links, (network, target, Link.EJECT)]
 
 
-@pytest.mark.parametrize("name", mesh_presets())
+@pytest.mark.parametrize("name", ["wormhole", "blackhole"])
 @pytest.mark.parametrize("network", [0, 1])
 def test_routes_are_those_of_a_walk_round_the_torus(name, network):
     machine = load_mesh(name).with_cores(8, 3)
@@ -38,3 +38,9 @@ def test_a_multicast_crosses_each_link_once():
     kinds = [tables.describe(link)[2] for link in tables.multicast(0, 0, 0, 0, 8, 2)]
     # The row passes one column of DRAM.
     assert [kinds.count(kind) for kind in Link] == [1, 8, 8, 15]
+
+
+def test_a_pair_of_cores_shares_one_port_of_a_ring():
+    tables = routes(load_mesh("triple-ring"))
+    assert (tables.bank_to_core[0, :, :32] == tables.bank_to_core[0, :, 32:]).all()
+    assert tables.hops[:, 0, 32].tolist() == [0, 1]

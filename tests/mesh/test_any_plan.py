@@ -3,6 +3,7 @@
 import pytest
 
 from tests.mesh.cases import KINDS, random_case
+from tilewright.diagnostics import UnsupportedError
 
 
 @pytest.mark.parametrize("seed", range(8 * len(KINDS)))
@@ -20,3 +21,13 @@ def test_the_best_plan_gives_numpys_result_and_is_no_slower(seed):
     best = case.compile(plan=None).simulate()
     case.check()
     assert best.bound_cycles <= best.cycles <= 1.05 * pinned.cycles
+
+
+@pytest.mark.parametrize("seed", range(len(KINDS)))
+def test_a_machine_of_rings_needs_only_its_file(seed, tmp_path):
+    case = random_case(seed, "triple-ring", most_cores=2)
+    program = case.compile(cores=None, plan=None)
+    assert program.simulate().bound_cycles <= program.simulate(values=False).cycles
+    case.check()
+    with pytest.raises(UnsupportedError, match="triple-ring has no emitter"):
+        program.emit(tmp_path)

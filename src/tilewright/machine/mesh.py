@@ -16,7 +16,7 @@ from tilewright.documents import FieldError, Record
 from tilewright.machine.formats import Fidelity
 
 Count = Annotated[int, Field(strict=True, gt=0, le=1 << 40)]
-Side = Annotated[int, Field(strict=True, gt=0, le=32)]
+Side = Annotated[int, Field(strict=True, gt=0, le=40)]
 Coordinate = Annotated[int, Field(strict=True, ge=0)]
 Cycles = Annotated[float, Field(strict=True, ge=0, le=1e9)]
 Amount = Cycles
@@ -38,6 +38,12 @@ class L1(Record):
     usable_bytes: Count
     """What is left for buffers and resident tensors."""
     alignment: Count
+    shared_by: Side = 1
+    """How many cores share each memory. Each gets an equal part of it."""
+
+    @property
+    def core_bytes(self) -> int:
+        return self.usable_bytes // self.shared_by
 
 
 class Dram(Record):
@@ -63,6 +69,10 @@ class Network(Record):
 
     order: Literal["xy", "yx"]
     step: Literal[1, -1]
+    link_bytes_per_cycle: Rate | None = None
+    """If this network's differs from the others'."""
+    row: Coordinate | None = None
+    """If given, all the cores of a column share one port, at this row: the network is then a single ring."""
 
 
 class Noc(Record):
@@ -107,6 +117,8 @@ class Matrix(Record):
     """For each fidelity phase of one tile product."""
     product_cycles: Cycles
     """What a tile product takes beyond its phases."""
+    tiles: Side = 1
+    """Along each side of one product. Smaller work is charged as if it were that large."""
     held_tiles: Literal[1, 2]
     """How many tiles of one operand a matmul holds, in a source register's two banks, while the other's stream past."""
     element_cycles: Rate
@@ -206,6 +218,8 @@ class Mesh(Record):
             if any(x >= self.noc.size[0] or y >= self.noc.size[1] for x, y in bank):
                 message = f"bank {index} lies outside the {self.noc.size[0]}x{self.noc.size[1]} network"
                 raise FieldError(["dram", "banks"], message, "move it, or enlarge `noc.size`")
+        if any((network.row or 0) >= self.noc.size[1] for network in self.noc.networks):
+            raise FieldError(["noc", "networks"], "a network's row lies outside the torus", "enlarge `noc.size`")
         if self.dram.sustained_gb_per_s > self.dram.datasheet_gb_per_s:
             message = "DRAM's sustained rate is above its datasheet rate"
             raise FieldError(["dram", "sustained_gb_per_s"], message, "change `datasheet_gb_per_s` along with it")
@@ -235,6 +249,9 @@ class Mesh(Record):
         copy = super().__copy__()
         copy.__dict__.pop("digest", None)
         return copy
+
+    def link_bytes_per_cycle(self, network: int) -> float:
+        return self.noc.networks[network].link_bytes_per_cycle or self.noc.link_bytes_per_cycle
 
     def position(self, x: int, y: int) -> Position:
         return self.workers.columns[x], self.workers.rows[y]

@@ -102,8 +102,8 @@ class Routes:
 
 @lru_cache(maxsize=64)
 def routes(machine: Mesh) -> Routes:
-    count = len(machine.noc.networks)
-    cores = [(machine.position(x, y),) * count for y in range(machine.grid[1]) for x in range(machine.grid[0])]
+    places = (machine.position(x, y) for y in range(machine.grid[1]) for x in range(machine.grid[0]))
+    cores = [tuple((x, y if way.row is None else way.row) for way in machine.noc.networks) for x, y in places]
     return _shared(Routes(machine.noc.size, machine.noc.networks, machine.grid, (*cores, *machine.dram.banks)))
 
 

@@ -66,7 +66,7 @@ class MeshTarget:
 
     @property
     def local_bytes(self) -> int:
-        return min(self.machine.l1.usable_bytes, self.options.l1_budget or self.machine.l1.usable_bytes)
+        return min(self.machine.l1.core_bytes, self.options.l1_budget or self.machine.l1.core_bytes)
 
     def tasks(self, launch: Launch, plan: Plan | None = None) -> TaskGraph:
         online = (plan or self.options.plan).online or Technique.FLATTENING in self.options.without

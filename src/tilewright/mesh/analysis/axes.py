@@ -13,8 +13,10 @@ from tilewright.mesh.analysis.simplify import simplify
 
 def _is_rigid(nest: Nest, axis: str) -> bool:
     """Whether something depends on exactly this axis, and not just on the indices made from it."""
-    if axis in nest.frozen:
-        return True
+    return axis in nest.frozen or _is_walked(nest, axis)
+
+
+def _is_walked(nest: Nest, axis: str) -> bool:
     relabels = (found for found in nest.all(n.Relabel) if any(axis in index.variables for index in found.indices))
     return any(relabels) or any(axis in found.binds for found in nest.nodes if isinstance(found, n.Scan | n.Relabel))
 
@@ -58,13 +60,15 @@ def split_axis(nest: Nest, axis: str, size: int) -> tuple[Nest, str]:
     nest = nest.rewrite(guarded) if extent % size else nest
     extents = {**nest.extents, outer: ceil_div(extent, size), axis: size}
     lanes = nest.lanes | {outer} if axis in nest.lanes else nest.lanes
-    return simplify(replace(nest, extents=extents, lanes=lanes), {axis: Expr.of(outer) * size + Expr.of(axis)}), outer
+    frozen = nest.frozen | {outer} if axis in nest.frozen else nest.frozen
+    nest = replace(nest, extents=extents, lanes=lanes, frozen=frozen)
+    return simplify(nest, {axis: Expr.of(outer) * size + Expr.of(axis)}), outer
 
 
 def can_split(nest: Nest, axis: str, size: int) -> bool:
     summed = any(axis in dot.over for dot in nest.all(n.Dot))
     even = axis not in nest.bound or nest.extents[axis] % size == 0
-    return even and 1 < size < nest.extents[axis] and not summed and not _is_rigid(nest, axis)
+    return even and 1 < size < nest.extents[axis] and not summed and not _is_walked(nest, axis)
 
 
 def split_divisions(nest: Nest) -> Nest:
@@ -82,7 +86,7 @@ def _division(nest: Nest) -> tuple[str, int] | None:
         dividend, divisor = atom.arguments[0], atom.arguments[1].constant
         for axis in nest.axes:
             step = dividend.coefficient(axis)
-            if step <= 0 or divisor % step or not can_split(nest, axis, size := divisor // step):
+            if step <= 0 or divisor % step or axis in nest.frozen or not can_split(nest, axis, size := divisor // step):
                 continue
             ranges = {**nest.ranges, axis: (0, size - 1), "outer": (0, nest.extents[axis])}
             after = call("div", dividend + Expr.of("outer") * divisor, divisor, ranges=ranges)

@@ -21,6 +21,8 @@ from tilewright.mesh.analysis.views import moves_by_lines, own_dimensions, tilin
 
 _ASSUMED_TRIPS = 16
 _MOST_CHOICES = 512
+_LONGEST_WHOLE = 1024
+"""An axis that is one block takes a tile for every 32 elements, unless it is folded, so a longer one soon fills L1."""
 # Rough costs, where an operation on one tile costs 1.
 _TRANSFER, _ROUND_TRIP, _LINE, _ELEMENT = 3.0, 2.0, 0.5, 0.2
 
@@ -72,6 +74,11 @@ def whole_axes(nest: Nest) -> frozenset[str]:
 
 def choose_vector_axes(nest: Nest) -> Choice:
     """The cheapest choice. A long axis with no partner is folded into two, to fill whole tiles."""
+    for axis in sorted(whole_axes(nest)):
+        if nest.extents[axis] > _LONGEST_WHOLE and can_split(nest, axis, TILE):
+            whole = whole_axes(trial := split_axis(nest, axis, TILE)[0])
+            if all(len(node.free & whole) <= 2 for node in trial.nodes if not isinstance(node, n.Loop)):
+                nest = trial
     best = _choose(nest)
     largest = max(nest.nodes, key=lambda node: size_of(nest, node))
     axes = [axis for axis in best.vector if axis in largest.free]

@@ -63,7 +63,7 @@ def _check_limits(program: MeshProgram, machine: Mesh) -> None:
 def _check_capacity(program: MeshProgram, machine: Mesh, l1_budget: int | None) -> None:
     resident = sum(_share(tensor, machine) for tensor in program.tensors if tensor.layout.in_l1)
     needed = resident + sum(buffer.bytes for buffer in program.buffers)
-    room = machine.l1.usable_bytes if l1_budget is None else min(machine.l1.usable_bytes, l1_budget)
+    room = machine.l1.core_bytes if l1_budget is None else min(machine.l1.core_bytes, l1_budget)
     if needed <= room:
         return
     notes, location = [], program.location

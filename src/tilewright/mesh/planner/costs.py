@@ -122,27 +122,21 @@ def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, 
             taking_part *= cut.filled * cut.block / cut.used
             spread *= cut.cores if axis != item.columns else 1
     senders = shape[0] * shape[1] / (shape[2] * shape[3]) * taking_part
-    on_link = pages * (item.tile_bytes + rates.header) * rates.link
+    on_link = pages * (item.tile_bytes + rates.header) * (rates.last_link if network else rates.link)
     crowd = traffic.crowding(problem, network, sender, shape, traffic.READING if is_read else traffic.WRITING)
     if on_both:
         other = traffic.crowding(problem, len(problem.paths) - 1, sender, shape, traffic.READING)
-        crowd = max(crowd * (WRITER_PERIOD - 1), other) / WRITER_PERIOD
+        crowd = max(crowd * (WRITER_PERIOD - 1), other * rates.last_link / rates.link) / WRITER_PERIOD
     banked = 0.0 if item.in_l1 else senders * pages * item.tile_bytes * rates.bank
-    shared = (
-        rates.banking
-        * banked
-        / (traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks)
-    )
-    links = (
-        on_link * crowd * taking_part * (rates.reading if is_read else rates.writing)
-        if not item.in_l1 and crowd > 1
-        else 0.0
-    )
+    banks = traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks
+    shared = rates.banking * banked / banks
+    links = on_link * crowd * taking_part * (rates.reading if is_read else rates.writing)
+    links = links if not item.in_l1 and crowd > 1 else 0.0
     latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
-    alone = max(pages * (rates.issue + rates.page), on_link) + rates.waiting * (
-        latency + problem.paths.shape[3] * rates.hop
-    )
+    latency = rates.waiting * (latency + problem.paths.shape[3] * rates.hop)
+    alone = max(pages * (rates.issue + rates.page), on_link) + latency
     cycles = (alone**rates.blending + links**rates.blending + shared**rates.blending) ** (1 / rates.blending)
+    cycles = max(cycles, banked / banks)
     cost.cycles, cost.dram_cycles = how_often * cycles + 3 * rates.sync, how_often * banked / rates.banks
 
 
@@ -191,7 +185,8 @@ def _multicast(problem: Problem, cuts: Array, item: Any, genes: Array) -> float:
             shape = (width, height, across, 1) if stage else (width, height, 1, down)
         crowd = traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.MULTICASTING)
         reserving = 2 * traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.DEPTH) * rates.hop
-        sending = (size + packets * rates.header) * rates.link + reserving * (1 if rates.linked else packets + 1)
+        sending = (size + packets * rates.header) * (rates.last_link if network else rates.link)
+        sending += reserving * (1 if rates.linked else packets + 1)
         around = problem.paths.shape[3] * rates.hop * (1.0 if min(shape[2], shape[3]) > 1 else 0.5)
         cycles += (1 + rates.sending * (crowd - 1)) * sending + rates.waiting * (around + rates.write) + rates.issue
     return cycles
@@ -222,7 +217,9 @@ def _sweep(rates: Any, cuts: Array, item: Any) -> float:
         runs = math.ceil(short / rates.held_tiles)
         unpacking = (short * held + runs * long * streamed) * rates.unpack + runs * rates.unpack_call
         reloading = (short - runs) * max(2 * held * rates.unpack - rates.product, 0.0)
-        section += depth * max(unpacking, tiles * rates.product + reloading)
+        products = math.ceil(height / rates.unit) * math.ceil(width / rates.unit) * rates.unit**2
+        products *= depth if rates.unit == 1 else math.ceil(depth / rates.unit) * rates.unit
+        section += max(depth * unpacking, products * rates.product + depth * reloading)
     packing = tiles * item.pack
     drain = min(section, packing) if item.trips == Trips.ALL or item.trips == Trips.LAST else 0.0
     return float((item.once + rows * columns // tiles * max(section, packing) + drain) * item.period)
@@ -236,7 +233,7 @@ def _merge(problem: Problem, cuts: Array, item: Any, cost: Any, row: Array) -> i
         widest = max(widest, cuts[axis].cores) if item.needs >> axis & 1 else widest
     cost.slots = row[r.FAN_IN] = min(row[r.FAN_IN], widest)
     tiles = cuts[item.rows].block * cuts[item.columns].block
-    sending = tiles * item.tile_bytes * rates.link
+    sending = tiles * item.tile_bytes * rates.last_link
     meeting = item.once + 2 * (rates.write + problem.paths.shape[3] * rates.hop)
     for axis in range(len(cuts)):
         cores = cuts[axis].cores if item.needs >> axis & 1 else 1

@@ -67,7 +67,7 @@ def rank_layouts(
     terms = np.array(
         [
             computing,
-            inbound / machine.noc.link_bytes_per_cycle,
+            inbound / max(map(machine.link_bytes_per_cycle, (0, -1))),
             banked / machine.bank_bytes_per_cycle / len(machine.dram.banks),
         ]
     )

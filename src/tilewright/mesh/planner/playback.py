@@ -104,7 +104,7 @@ def _run(rates: Any, tables: Tables) -> float:
         # A bank loses time whenever a write follows a read, or a read a write.
         turns = rates.turning * reading * writing / max(reading + writing, 1e-9)
         slowness, step = 1 + rates.crossing * (reading + writing - most), math.inf
-        slowness = max(slowness, rates.banking * (reading + writing + turns * (1 / rates.turnaround - 1)))
+        slowness = max(slowness, reading + writing + turns * (1 / rates.turnaround - 1))
         for processor in processors:
             if processor.item >= 0:
                 step = min(step, processor.left * (slowness if costs[processor.item].dram_cycles else 1.0))

@@ -28,7 +28,7 @@ FRICTION = {
     "reading": 0.88,  # The weight there of the busiest link's load.
     "writing": 1.47,  # The same for writes, before the machine's own penalty.
     "banking": 0.65,  # The weight there of the busiest bank's load.
-    "turning": 20.0,  # Times the banks' turnarounds, which also stall the links that lead there.
+    "turning": 8.0,  # Times the banks' turnarounds, which also stall the links that lead there.
     "sending": 0.5,  # Times the extra load where multicasts share a link.
     "waiting": 0.9,  # Times a transfer's latency, since the slowest core holds up its group.
     "crossing": 0.1,  # What a transfer loses to one on another processor, as a share of the DRAM time of that.
@@ -54,13 +54,15 @@ class Rates:
             "writing": FRICTION["writing"] / math.sqrt(noc.stalled_share),
             "banks": len(machine.dram.banks),
             "linked": noc.linked_multicast,
+            "unit": machine.matrix.tiles,
             "held_tiles": machine.matrix.held_tiles,
             "semaphores": machine.limits.semaphores,
-            "l1_bytes": min(machine.l1.usable_bytes, l1_budget or machine.l1.usable_bytes) - resident,
+            "l1_bytes": min(machine.l1.core_bytes, l1_budget or machine.l1.core_bytes) - resident,
             "grid_x": machine.grid[0],
             "cores": machine.cores,
             "launch": machine.launch_cycles,
-            "link": 1 / noc.link_bytes_per_cycle,
+            "link": 1 / machine.link_bytes_per_cycle(0),
+            "last_link": 1 / machine.link_bytes_per_cycle(-1),
             "bank": 1 / machine.bank_bytes_per_cycle,
             "header": noc.header_bytes,
             "packet": noc.packet_bytes,

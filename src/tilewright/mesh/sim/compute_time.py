@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from tilewright.ir.dtypes import DType
@@ -97,7 +98,9 @@ def _work(op: ops.TileOp, sweep: Sweep, machine: Mesh, fidelity: Fidelity) -> tu
     match op:
         case ops.Matmul():
             unpack, math = _matmul_step(op, sweep, machine, fidelity)
-            return op.depth * unpack, op.depth * math, 0
+            sides = sweep.height, sweep.width, op.depth
+            charged = prod(ceil_div(side, matrix.tiles) * matrix.tiles for side in sides)
+            return op.depth * unpack, charged / tiles * math, 0
         case ops.Unpack():
             return tiles * _unpack_cycles(machine, op.source), tiles * matrix.element_cycles, 0
         case ops.Combine():

@@ -76,7 +76,8 @@ SWEEP = record("sections", "setup math lead tail pack unpack_busy matrix_busy ve
 SCALAR_COST = record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
 CONSTANTS = record(
     "width height grid_x cores endpoints links packet_bytes linked_multicast",
-    "link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles dram_cycles merge_penalty "
+    "link_cycles last_link_cycles bank_cycles header_bytes buffer_cycles "
+    "hop_cycles read_cycles write_cycles dram_cycles merge_penalty "
     "stalled_share access_cycles turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
 )
 

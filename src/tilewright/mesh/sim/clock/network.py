@@ -96,6 +96,12 @@ def _gives_way(state: State, port: Any, packet: Any, processor: Any) -> bool:
 
 
 @inlined
+def _byte_cycles(constants: Any, network: int) -> Any:
+    """Only the first network and the last carry anything."""
+    return constants.last_link_cycles if network else constants.link_cycles
+
+
+@inlined
 def _occupy(link: Any, now: float, cycles: float) -> float:
     link.busy += cycles
     link.free = max(link.free, now) + cycles
@@ -106,7 +112,7 @@ def _occupy(link: Any, now: float, cycles: float) -> float:
 def _unicast(state: State, port: Any, packet: Any, network: int, source: int, is_read: bool) -> float:
     """Returns when the data of a read has arrived, or the acknowledgement of a write."""
     constants, now, target = state.constants[0], port.time, packet.target
-    cycles = (packet.bytes + constants.header_bytes) * constants.link_cycles
+    cycles = (packet.bytes + constants.header_bytes) * _byte_cycles(constants, network)
     hops = state.hops[network, source, target]
     latency = hops * constants.hop_cycles
     if is_read:
@@ -152,7 +158,8 @@ def _multicast(state: State, number: int, packet: Any, instruction: Any) -> floa
         port.tree, port.corner, port.linked = shape, corner, 0
         _grow_tree(state, number, network, sender, instruction)
     # Each receiver acknowledges each packet, and the sender takes in one acknowledgement a cycle.
-    cycles = max((packet.bytes + constants.header_bytes) * constants.link_cycles, instruction.d * instruction.e - 1)
+    cycles = (packet.bytes + constants.header_bytes) * _byte_cycles(constants, network)
+    cycles = max(cycles, instruction.d * instruction.e - 1)
     if not port.linked:
         cycles += 2 * port.depth * constants.hop_cycles
     port.linked = constants.linked_multicast and instruction.op == Op.MULTICAST
