@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tilewright.cgra.loops.inductions import increment
-from tilewright.cgra.loops.nest import Carry
 from tilewright.cgra.loops.values import COMMUTATIVE, FALSE, TRUE, Value, make, select, settled, walk
 
 Case = tuple[Value, Value]
@@ -29,9 +28,9 @@ class Update:
     fresh: Value | None = None
 
 
-def update_of(carry: Carry, operations: Set[str], depth: int) -> Update:
+def update_of(own: Value, following: Value, operations: Set[str], depth: int) -> Update:
     """`depth` is how many levels of `select` to look through."""
-    own, cases = carry.variable, _cases(carry.next, carry.variable, depth)
+    cases = _cases(following, own, depth)
     moving = [(when, value) for when, value in cases if value is not own and own in value.variables]
     fresh = [(when, value) for when, value in cases if own not in value.variables]
     kept = _either([case for case in cases if case[1] is own])
@@ -49,7 +48,7 @@ def update_of(carry: Carry, operations: Set[str], depth: int) -> Update:
             return Update("add", _merged(steps, own), *rest)
     if "select" in operations and kept is not FALSE and moving + fresh:
         return Update("select", _merged(moving + fresh, own), settled(~kept))
-    return Update("select", _merged(cases, own) if depth > 1 else carry.next, TRUE)
+    return Update("select", _merged(cases, own) if depth > 1 else following, TRUE)
 
 
 def _cases(value: Value, own: Value, depth: int) -> list[Case]:

@@ -14,7 +14,7 @@ from tilewright.cgra import graph as g
 from tilewright.cgra.carries import Update, feeds_back, update_of
 from tilewright.cgra.graph import Accumulation, Edge, Graph, Immediate, Node, Source
 from tilewright.cgra.hazards import bank_clashes, memory_order
-from tilewright.cgra.legalize import fits_word, legalized, too_wide
+from tilewright.cgra.legalize import expanded, fits_word, legalized, too_wide
 from tilewright.cgra.logic import Lut, map_logic
 from tilewright.cgra.loops.linear import Linear, linear
 from tilewright.cgra.loops.nest import Access, Buffer, Carry, Loop, Pipeline, operands, statements
@@ -111,7 +111,10 @@ class _Builder:
         if own.dtype is DType.BOOL or starts is TRUE or carry.next.variables.isdisjoint([own]):
             update = Update("select", carry.next, TRUE)
         else:
-            update = update_of(carry, able, depth=4 if fabric.pe.lut_inputs else 1)
+            lacking = carry.next.op in ("min", "max", "umin", "umax") and carry.next.op not in able and "select" in able
+            update = update_of(
+                own, (lacking and expanded(carry.next)) or carry.next, able, depth=4 if fabric.pe.lut_inputs else 1
+            )
         parts = [update.operand, update.enable]
         if update.operation == "select" and update.enable is TRUE:
             self.aliases[own] = select(starts, carry.initial, self.before(update.operand))

@@ -140,7 +140,8 @@ class _Writer:
             self.move(result, self.value(output.initial))
         with self.when(pipeline.runs):
             self.configure(pipeline)
-            for index, value in enumerate(configuration.cdfg.parameters):
+            # Those that need no work go first, while the loads that the others wait for are under way.
+            for index, value in sorted(enumerate(configuration.cdfg.parameters), key=lambda each: bool(each[1].args)):
                 self.emit(Do.PARAMETER, 0, self.value(value), item=index)
             trips = [level.trips or word(MOST_TRIPS, DType.I64) for level in reversed(pipeline.levels)]
             a, b, c = (self.value(each) for each in (*trips, *[word(1, DType.I64)] * (LEVELS - len(trips))))

@@ -58,6 +58,8 @@ def expanded(value: Value) -> Value | None:
     """The same in simpler operations, where there is a way."""
     a, b = value.args[0], value.args[-1]
     match value.op:
+        case "select" if value.is_logic:
+            return make("or", b & a, ~b & value.args[1])
         case "min" | "max" | "umin" | "umax":
             # Not through `select`, which would see the minimum in this again.
             test = make("ult" if value.op[0] == "u" else "lt", a, b)

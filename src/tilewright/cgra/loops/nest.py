@@ -237,15 +237,26 @@ def _needed(body: Sequence[Statement], live: set[Value]) -> Body:
             if not each.carries and (each.guard is FALSE or not each.body):
                 continue
         if isinstance(each, Pipeline):
-            each = replace(
-                each,
-                body=tuple(accesses(_needed(each.body, live))),
-                carries=tuple(carry for carry in each.carries if carry.variable in live),
-                outputs=tuple(output for output in each.outputs if output.result in live),
-            )
+            kept.append(_needed_part(each, live))
+            continue
         live.update(*(value.variables for value in operands(each)))
         kept.append(each)
     return tuple(reversed(kept))
+
+
+def _needed_part(pipeline: Pipeline, live: set[Value]) -> Pipeline:
+    """A load's value is one of its outputs only if something outside uses it, since the host must wait for those."""
+    pipeline, inside = (
+        replace(pipeline, outputs=tuple(each for each in pipeline.outputs if each.result in live)),
+        set[Value](),
+    )
+    while True:
+        before, carries = len(inside), tuple(carry for carry in pipeline.carries if carry.variable in inside)
+        part = replace(pipeline, body=tuple(accesses(_needed(pipeline.body, inside))), carries=carries)
+        inside.update(*(value.variables for value in operands(part)))
+        if len(inside) == before:
+            live |= inside - pipeline.defined
+            return part
 
 
 def format_nest(body: Body) -> str:

@@ -60,6 +60,7 @@ def form_pipelines(body: Body, joins: Callable[[tuple[int, ...]], int]) -> Body:
             following = list(accesses(list(takewhile(_is_near, rest))))
             count = max((place + 1 for place, access in enumerate(following) if access.stores), default=0)
             each, rest = _sunk(each, following[:count]), rest[count:]
+            each = _preceded(each, done) if count else each
         done.append(each)
     return tuple(done)
 
@@ -83,6 +84,21 @@ def _sunk(pipeline: Pipeline, following: Sequence[Access]) -> Pipeline:
     return replace(
         pipeline, body=(*pipeline.body, *moved), outputs=(*pipeline.outputs, *loads), joins=pipeline.joins + 1
     )
+
+
+def _preceded(pipeline: Pipeline, done: list[Statement]) -> Pipeline:
+    """Take from `done` the loads just before a pipeline for which the host would have to wait on its earlier runs."""
+    written = {access.space for access in pipeline.body if access.stores}
+    needed = set[Value]().union(*(level.trips.variables for level in pipeline.levels if level.trips))
+    for load in list(takewhile(lambda each: isinstance(each, Access) and not each.stores, reversed(done))):
+        assert isinstance(load, Access)
+        if load.space in written and _is_near(load) and load.value not in needed:
+            done.remove(load)
+            moved = replace(load, guard=load.guard & first(pipeline.levels), rare=True)
+            pipeline = replace(pipeline, body=(moved, *pipeline.body), outputs=(*pipeline.outputs, _output(load.value)))
+        else:
+            needed |= load.offset.variables | load.guard.variables
+    return pipeline
 
 
 def _output(value: Value) -> Carry:

@@ -161,7 +161,7 @@ def _simpler_select(a: Value, b: Value, p: Value) -> Value | None:
     if a.dtype is DType.BOOL and (b is FALSE or a is TRUE):
         return p & a if b is FALSE else make("or", p, b)
     if p.op == "lt" and p.args in ((a, b), (b, a)):
-        return make("min" if p.args == (a, b) else "max", a, b)
+        return make("min" if p.args == (a, b) else "max", *p.args)
     return None
 
 
