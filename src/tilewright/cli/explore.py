@@ -40,7 +40,7 @@ def explore(
     with open_records(study, folder, storage) as records:
         try:
             with (
-                open_cluster(study.bundle, scheduler, workers) as cluster,
+                open_cluster(study.bundle, folder, scheduler, workers) as cluster,
                 Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as bar,
             ):
                 task = bar.add_task("", total=min(trials, study.space.size))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import uuid
 from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin, get_worker, wait
 from distributed.comm import CommClosedError
 
 from tilewright.diagnostics import InputError
-from tilewright.explore.evaluate import Outcome
+from tilewright.explore.outcome import Outcome
 from tilewright.explore.process import TrialProcess
 from tilewright.explore.workloads import Bundle
 from tilewright.machine.files import Machine
@@ -84,7 +86,8 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(bundle: Bundle, scheduler: str | None, workers: int) -> Iterator[Cluster]:
+def open_cluster(bundle: Bundle, folder: Path, scheduler: str | None, workers: int) -> Iterator[Cluster]:
+    """A run is known by its results folder, so that resuming ends whatever a killed run left on the workers."""
     with ExitStack() as stack:
         # The workers only wait for their trials' processes, so threads will do for them.
         address = scheduler or stack.enter_context(
@@ -104,7 +107,7 @@ def open_cluster(bundle: Bundle, scheduler: str | None, workers: int) -> Iterato
         except (OSError, ValueError) as error:
             hint = "give the address that `dask scheduler` prints, or leave out `--scheduler`"
             raise InputError(f"cannot reach a scheduler at `{scheduler}`", notes=[str(error)], hint=hint) from None
-        name = f"tilewright-{uuid.uuid4().hex}"
+        name = f"tilewright-{uuid.uuid5(uuid.NAMESPACE_URL, os.uname().nodename + folder.resolve().as_uri())}"
         try:
             client.register_plugin(_Trials(bundle), name=name)
             try:

@@ -7,25 +7,16 @@ import runpy
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from tilewright.diagnostics import InputError, KernelError, Location, TilewrightError
-from tilewright.documents import Record
 from tilewright.explore.model import Figures, Launches, Metric, Model, clock_ghz, fabric_area_mm2, joules, mesh_area_mm2
+from tilewright.explore.outcome import Outcome
 from tilewright.explore.workloads import Workload
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
 from tilewright.pipeline.run import Run
 from tilewright.target import Effects
-
-
-class Outcome(Record):
-    status: Literal["mapped", "unmapped", "faulty", "lost"]
-    """`faulty` blames the workload, and `lost` a time limit, a crash or a dead worker."""
-    figures: Figures | None = None
-    reason: str = ""
-    workload: int | None = None
-    """The one that did not run."""
 
 
 def evaluate(machine: Machine, workloads: Sequence[Workload], model: Model, folder: Path) -> Outcome:

@@ -20,8 +20,8 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from tilewright.explore.evaluate import Outcome, evaluate
 from tilewright.explore.model import Model
+from tilewright.explore.outcome import Outcome
 from tilewright.explore.workloads import Bundle, Workload
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
@@ -107,6 +107,8 @@ def _serve() -> None:
         os.killpg(os.getpid(), signal.SIGKILL)  # The worker has gone, perhaps in mid-trial.
 
     threading.Thread(target=listen, daemon=True).start()
+    from tilewright.explore.evaluate import evaluate
+
     setup = json.loads(waiting.get())
     folder, model = Path(setup["folder"]), Model.model_validate(setup["model"])
     workloads = [Workload.model_validate(each) for each in setup["workloads"]]

@@ -20,9 +20,9 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from tilewright.diagnostics import InputError, Location
 from tilewright.documents import FORMAT
-from tilewright.explore.evaluate import Outcome
 from tilewright.explore.modaf import MoDAFSampler
 from tilewright.explore.modaf.acquisition import ranks_of
+from tilewright.explore.outcome import Outcome
 from tilewright.explore.study import Study
 
 

@@ -11,7 +11,7 @@ from distributed import Future
 
 from tilewright.diagnostics import InputError
 from tilewright.explore.cluster import Cluster
-from tilewright.explore.evaluate import Outcome
+from tilewright.explore.outcome import Outcome
 from tilewright.explore.records import Records
 
 _FIRST_RUN_SECONDS = 900

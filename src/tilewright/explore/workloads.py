@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
@@ -16,7 +16,9 @@ from tilewright.documents import Document, Record
 from tilewright.explore.model import Model
 from tilewright.jobs import Job
 from tilewright.machine.files import Machine
-from tilewright.pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from tilewright.pipeline.settings import Settings
 
 _MOST_BYTES = 1 << 30
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
@@ -54,6 +56,8 @@ class Workload(Record):
         )
 
     def settings(self, machine: Machine) -> Settings:
+        from tilewright.pipeline.settings import Settings
+
         return Settings(machine, fidelity=self.fidelity, accumulate=self.accumulate, tensors=self.tensors)
 
 

@@ -43,25 +43,22 @@ class Gain:
             front = front[np.argsort(-shares)[: _MOST_POINTS.get(count, 6)]]
         self._lower, self._upper = get_non_dominated_box_bounds(front, reference)
 
-    def expected(self, mean: Array, deviation: Array, logs: Array) -> Array:
-        """For independent normal losses, or log-normal ones in the columns that `logs` marks."""
+    def expected(self, mean: Array, deviation: Array) -> Array:
+        """For independent normal losses."""
         volumes = np.ones((len(mean), len(self._lower)))
-        for column, log in enumerate(logs):
+        for column in range(mean.shape[1]):
             edges, places = np.unique([self._lower[:, column], self._upper[:, column]], return_inverse=True)
-            below = _shortfall(edges, mean[:, [column]], np.maximum(deviation[:, [column]], 1e-150), log=log)
+            below = _shortfall(edges, mean[:, [column]], np.maximum(deviation[:, [column]], 1e-150))
             lower, upper = places.reshape(2, -1)
             volumes *= np.maximum(below[:, upper] - below[:, lower], 0)
         return np.asarray(volumes.sum(axis=1))
 
-    def optimistic(self, mean: Array, deviation: Array, logs: Array, beta: float) -> Array:
-        return self.expected(mean - beta * deviation, np.zeros_like(mean), logs)
+    def optimistic(self, mean: Array, deviation: Array, beta: float) -> Array:
+        return self.expected(mean - beta * deviation, np.zeros_like(mean))
 
 
-def _shortfall(edges: Array, mean: Array, deviation: Array, *, log: bool) -> Array:
+def _shortfall(edges: Array, mean: Array, deviation: Array) -> Array:
     """The expectation of max(edge - loss, 0)."""
-    reachable = edges > (0 if log else -np.inf)
-    edges = np.where(reachable, edges, 1.0)
-    z = np.clip(((np.log(edges) if log else edges) - mean) / deviation, -37, 37)
-    if log:
-        return np.asarray(reachable * (edges * ndtr(z) - np.exp(mean + deviation**2 / 2) * ndtr(z - deviation)))
-    return np.asarray(reachable * ((edges - mean) * ndtr(z) + deviation * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)))
+    gaps = np.where(finite := np.isfinite(edges), edges, 0) - mean
+    z = np.clip(gaps / deviation, -40, 40)
+    return np.asarray(finite * (gaps * ndtr(z) + deviation * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)))

@@ -18,7 +18,7 @@ from optuna.search_space import intersection_search_space
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from scipy.special import ndtr
-from scipy.stats import qmc
+from scipy.stats import qmc, skew
 from sklearn import config_context
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -99,19 +99,17 @@ class MoDAFSampler(BaseSampler):
         if len(history.running):
             model.assume(cube.features(history.running))
             believed = model.predict(cube.features(history.running))[0]
-            believed = np.exp(believed, out=believed, where=model.logs)
             front = np.vstack([front, believed[(believed[:, count:] <= 0).all(axis=1), :count]])
         gain, survival = Gain(front, reference), _survival(features, history.sound, random)
 
         def worth(points: Array) -> Array:
             seen = cube.features(points)
             mean, variance = model.predict(seen)
-            belief = mean[:, :count], np.sqrt(variance[:, :count]), model.logs[:count]
+            belief = mean[:, :count], np.sqrt(variance[:, :count])
             # Where even the optimistic outcome adds nothing, the expectation still shows which way to go.
             value = gain.expected(*belief)
             value = gain.optimistic(*belief, _BETA) + 1e-3 * value if optimistic else value
-            margins = np.where(model.logs[count:], -30.0, 0.0) - mean[:, count:]
-            chance = ndtr(margins / np.sqrt(variance[:, count:] + 1e-300)).prod(axis=1) * survival(seen)
+            chance = ndtr(-mean[:, count:] / np.sqrt(variance[:, count:] + 1e-300)).prod(axis=1) * survival(seen)
             return np.where(history.is_new(points), value * chance * region.share(seen), -1.0)
 
         return _maximise(worth, cube, history.points[region.leaders], random)
@@ -137,6 +135,9 @@ class _History:
             if trial.state == TrialState.COMPLETE:
                 row[:] = [*signs * trial.values, *(limits.get(name, 0.0) for name in names)]
         self.sound = np.isfinite(outcomes).all(axis=1)
+        for column, sign in zip(outcomes.T, signs, strict=False):
+            if _is_multiplicative(values := sign * column[self.sound]):
+                column[self.sound] = sign * np.log(values)
         self.feasible = self.sound & (outcomes[:, len(signs) :] <= 0).all(axis=1)
         # A constraint that no sound trial has broken teaches nothing yet.
         broken = (outcomes[self.sound] > 0).any(axis=0)
@@ -144,6 +145,16 @@ class _History:
 
     def is_new(self, points: Array) -> Array:
         return np.array([point.tobytes() not in self._taken for point in points.round(9)])
+
+
+def _is_multiplicative(values: Array) -> bool:
+    """Times and areas are, and then both the models and the hypervolume take their logs.
+
+    Otherwise a few designs that are a hundred times too slow would make every gain among the fast ones look like none.
+    """
+    if len(values) < 3 or not 0 < 1.01 * values.min() < values.max() < 1e9 * values.min():
+        return False
+    return float(skew(np.log(values))) > -abs(float(skew(values))) - 0.3
 
 
 def _survival(features: Array, sound: Array, random: np.random.Generator) -> Callable[[Array], Array]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_solve
 from scipy.optimize import minimize
-from scipy.stats import skew
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
@@ -27,22 +26,20 @@ _TREES, _NETWORKS = 12, 3
 
 
 class Surrogate:
-    """Models each column of `outcomes`. One that is positive and skewed, as times and areas are, goes by its log."""
+    """Models each column of `outcomes`."""
 
     def __init__(self, features: Array, outcomes: Array, random: np.random.Generator, *, hybrid: bool) -> None:
         features, outcomes = features[-_MOST_FITTED:], outcomes[-_MOST_FITTED:]
-        self.logs = np.array([_looks_lognormal(column) for column in outcomes.T])
-        warped = np.log(outcomes, out=outcomes.copy(), where=self.logs)
-        self._centre, self._scale = warped.mean(axis=0), np.where(np.ptp(warped, axis=0), warped.std(axis=0), 1e-12)
-        targets = (warped - self._centre) / self._scale
+        self._centre = outcomes.mean(axis=0)
+        self._scale = np.where(np.ptp(outcomes, axis=0), outcomes.std(axis=0), 1e-12)
+        targets = (outcomes - self._centre) / self._scale
         self._processes = _Processes(features, targets, random)
         self._others = [kind(features, targets, random) for kind in (_Forest, _Ensemble)] if hybrid else []
         errors = np.array([model.errors for model in (self._processes, *self._others)]) + 1e-9
         self._weights = errors**-3 / (errors**-3).sum(axis=0)
 
     def predict(self, features: Array) -> Belief:
-        """In the units of the outcomes, or of their logs."""
-        mean, variance = np.zeros((2, len(features), len(self.logs)))
+        mean, variance = np.zeros((2, len(features), len(self._centre)))
         for model, weights in zip((self._processes, *self._others), self._weights, strict=True):
             if weights.max() > 1e-3:
                 own = model.predict(features)
@@ -52,12 +49,6 @@ class Surrogate:
     def assume(self, features: Array) -> None:
         """Take it that trials now running at these points will come out as predicted."""
         self._processes.assume(features)
-
-
-def _looks_lognormal(values: Array) -> bool:
-    return bool(
-        values.min() > 0 and np.ptp(values) > 0 and abs(float(skew(np.log(values)))) < float(skew(values)) - 0.2
-    )
 
 
 class _Processes:
