@@ -134,13 +134,13 @@ def _at(activity: Activity) -> str:
 def advise_cgra(result: Result) -> list[str]:
     busy = result.details.get("busy_cycles", {})
     reliefs = {
-        "host": "The host runs the code around the loops. Longer inner loops, perfectly nested, leave it less to do.",
-        "dma": "The array waits while DMA fills and drains the scratchpad. Try narrower types, or a wider `dma`.",
-        "dram": "Some data do not fit the scratchpad, so each access waits for DRAM. Block the loop, or enlarge it.",
-        "banks": "Accesses meet in a bank and stall the array. Try other strides, or more `scratchpad.banks`.",
+        "host": "goes to the host, around the loops. Longer inner loops, perfectly nested, leave it less to do.",
+        "dma": "goes to DMA, for data and configurations. Try narrower types, or more `dma.bytes_per_cycle`.",
+        "dram": "goes to single accesses to DRAM, for data that do not fit the scratchpad. Block the loop to fit.",
+        "banks": "goes to stalls, where accesses meet in a bank. Try other strides, or more `scratchpad.banks`.",
     }
     notable = [name for name in reliefs if busy.get(name, 0) > _NOTABLE * result.cycles]
-    hints = [(busy[name], f"{busy[name] / result.cycles:.0%} of the time: {reliefs[name]}") for name in notable]
+    hints = [(busy[name], f"{busy[name] / result.cycles:.0%} of the time {reliefs[name]}") for name in notable]
     for loop in result.details["loops"]:
         hints.append((loop.get("array_cycles", 0), _advise_loop(loop)))
     return [text for _, text in sorted(hints, key=lambda hint: -hint[0])][:_MOST_HINTS]
@@ -153,7 +153,7 @@ def _advise_loop(loop: Mapping[str, Any]) -> str:
     if ii > max(loop["res_mii"], loop["rec_mii"]):
         return f"{name} has II {ii}, above both of its bounds. Try another `--seed`, or a fabric with more wires."
     if ii == 1:
-        return f"{name} already starts an iteration in every cycle. Unrolling it would put more PEs to work."
+        return f"{name} already starts an iteration in every cycle. Unrolling it may put more PEs to work."
     if loop["rec_mii"] >= loop["res_mii"]:
         return f"{name} is held to II {ii} by a value that each iteration takes from the last. Shorten that chain."
     return f"{name} is held to II {ii} by its busiest units or bank. It needs fewer operations, or a larger fabric."

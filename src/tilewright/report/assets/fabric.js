@@ -8,30 +8,35 @@ const edgeStyle = (edge, chosen) => ({
   line_width: touches(edge, chosen) ? 2.5 : 1.3,
 });
 
-// A row for each cycle in which something starts. Nodes sit near the mean of their neighbours (Sugiyama's barycentres).
+// A row for each cycle in which something starts. Sources spread out as the leaves of a tree do, every other node goes
+// below the middle of its operands, and then each row is pushed apart.
 function layOut({ nodes, edges }) {
   const cycles = distinct(nodes.map((node) => node.cycle)).sort((a, b) => a - b);
   const rows = cycles.map((cycle) => [...nodes.keys()].filter((index) => nodes[index].cycle === cycle));
-  const near = nodes.map(() => []), x = nodes.map(() => 0), width = Math.max(most(rows.map((row) => row.length)), 5);
-  for (const { source, target } of edges) near[source].push(target), near[target].push(source);
-  for (let pass = 0; pass < 9; pass++) {
-    for (const row of pass % 2 ? rows.toReversed() : rows) {
-      const pull = new Map(row.map((index) => [index, sum(near[index].map((other) => x[other])) / (near[index].length || 1)]));
-      row.sort((a, b) => pull.get(a) - pull.get(b)).forEach((index, at) => (x[index] = (width * (at + 0.5)) / row.length));
-    }
+  const operands = nodes.map(() => []), x = [], width = Math.max(most(rows.map((row) => row.length)), 6);
+  for (const { source, target } of edges) if (nodes[source].cycle < nodes[target].cycle) operands[target].push(source);
+  let leaves = 0;
+  const visit = (index) => (x[index] ??= operands[index].length ? sum(operands[index].map(visit)) / operands[index].length : leaves++);
+  rows.flat().reverse().forEach(visit);
+  const pitch = Math.min(width / leaves, 1.5);
+  for (const row of rows) {
+    let edge = -0.5;
+    row.sort((a, b) => x[a] - x[b]).forEach((index) => (edge = x[index] = Math.max(width / 2 + (x[index] - (leaves - 1) / 2) * pitch, edge + 1)));
+    edge = width + 0.5;
+    row.reverse().forEach((index) => (edge = x[index] = Math.min(x[index], edge - 1)));
   }
   return { cycles, width, at: nodes.map((node, index) => [x[index], cycles.indexOf(node.cycle)]) };
 }
 
 function graphPlot(mapping, chosen, choose, pixels) {
-  const { cycles, width, at } = layOut(mapping), height = Math.max(cycles.length * 34, 440);
+  const { cycles, width, at } = layOut(mapping), height = Math.max(cycles.length * 34, 520);
   const made = diagram({ height, x_range: range(-0.1, width + 0.1), y_range: range(cycles.length - 0.4, -0.6), y_axis_type: "linear" });
   made.yaxis.ticker = new Bokeh.FixedTicker({ ticks: [...cycles.keys()] });
   made.yaxis.major_label_overrides = new Map(cycles.map((cycle, row) => [row, String(cycle)]));
   made.yaxis.axis_label = "cycle";
   const curve = (edge) => {
     const [[x0, y0], [x1, y1]] = [at[edge.source], at[edge.target]], loop = y0 === y1 ? 0.5 : 0;
-    const bow = y1 <= y0 ? 0.9 : x0 === x1 && y1 - y0 > 1 ? -0.7 : 0, drop = (y1 - y0) / 2;
+    const bow = y1 <= y0 ? 0.9 : Math.abs(x0 - x1) < 0.5 && y1 - y0 > 1 ? -0.7 : 0, drop = (y1 - y0) / 2;
     return { x0, y0, x1, y1, cx0: x0 + bow, cy0: y0 + drop + loop, cx1: x1 + bow, cy1: y1 - drop - loop, ...edgeStyle(edge, chosen) };
   };
   draw(made, "bezier", mapping.edges.filter((edge) => !edge.order).map(curve));
@@ -48,7 +53,7 @@ function graphPlot(mapping, chosen, choose, pixels) {
 
 function placementPlot(fabric, { nodes, edges }, chosen, choose, pixels) {
   const [columns, bottom] = [0, 1].map((way) => most(fabric.map(({ at }) => at[way])) + 1), top = Math.min(...fabric.map(({ at }) => at[1]));
-  const height = Math.round(Math.min((pixels / columns) * (bottom - top), 620));
+  const height = Math.round(Math.min((pixels / columns) * (bottom - top), 560));
   const made = diagram({ height, x_range: range(-0.65, columns - 0.35), y_range: range(bottom - 0.4, top - 0.6) });
   const routes = edges.filter((edge) => edge.route.length).sort((a, b) => touches(a, chosen) - touches(b, chosen));
   draw(made, "multi_line", routes.map((edge) => {
@@ -84,7 +89,7 @@ function fabricSections({ fabric, mappings }, focus) {
   describe();
   return el("div.columns", {},
     section("Control and data flow graph", mappings.length > 1 && tabs(names, (index) => ((mapping = mappings[index]), choose(-1))),
-      el("div.scroll", { style: "max-height:620px" }, graph),
+      el("div.scroll", { style: "max-height:560px" }, graph),
       legend([["ALU", ACCENT], ["load or store", SERIES[1]], ["predicate", SERIES[2]], ["to a later iteration", SERIES[3]]]),
       note("Values flow down. A dashed edge only orders. Click a node to follow its routes.")),
     section("Placement and routes", facts, placement, note("Sites with a green edge reach the scratchpad.")));

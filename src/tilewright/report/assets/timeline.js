@@ -80,7 +80,7 @@ function timelineSection(run, profile, focus) {
   let role = Math.max(roles.indexOf("compute"), 0), group = 0;
   const one = plot(() => {
     const lanes = roles.map((_, index) => group * roles.length + index);
-    const made = lanesPlot(run, profile, spans, lanes, { names: [...roles.entries()], height: 60 + 34 * roles.length, x_range: shared("one") });
+    const made = lanesPlot(run, profile, spans, lanes, { names: [...roles.entries()], height: 170, x_range: shared("one") });
     made.xaxis.axis_label = "cycles";
     return made;
   });
