@@ -212,7 +212,7 @@ class Schedule:
         body.done.update(carries)
         updates = [task for task in loop.body if isinstance(task, t.Compute) and task.into]
         for task in loop.initial:
-            self._run(task, scope).into = task.into and carries[task.into]
+            self._run(task, scope).into = carries[task.target]
         self._effects(tuple(task for task in loop.body if task not in updates), body)
         for task in updates:
             sides = [side.task for side in task.reduction.operands] if task.reduction else []
@@ -221,7 +221,7 @@ class Schedule:
                 if not (streamed and used in sides):
                     self._place(used, body)
         for task in updates:
-            self._run(task, body).into = task.into and carries[task.into]
+            self._run(task, body).into = carries[task.target]
         scope.items.append(body)
 
     def _lifetimes(self, scope: Scope) -> set[Step]:

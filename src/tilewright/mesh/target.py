@@ -20,7 +20,7 @@ from tilewright.mesh.explain import Finalist, explain
 from tilewright.mesh.lowering import lower
 from tilewright.mesh.metalium import check_size
 from tilewright.mesh.options import Options, Technique
-from tilewright.mesh.plan import Plan
+from tilewright.mesh.plan import Plan, Processor
 from tilewright.mesh.planner import Effort, Search, start_search
 from tilewright.mesh.program import MeshProgram
 from tilewright.mesh.sim.engine import execute
@@ -34,6 +34,9 @@ _HOPELESS = 1.3
 """A candidate whose estimate is this far above the favourite's is not worth simulating."""
 _SIMULATED_BYTES = 400 << 20
 """The DRAM traffic that we are willing to simulate for each finalist but the first: about a twentieth of a second."""
+_PLAINER = (Technique.SPLITTING, Technique.RELAYS, Technique.BOTH_NETWORKS, Technique.STAGES)
+_SIMPLER = ((), _PLAINER, (*_PLAINER, Technique.MULTICAST))
+"""What to do without, in turn, for as long as every favourite needs too much code or too many buffers."""
 _QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100)
 
 
@@ -97,9 +100,13 @@ class MeshTarget:
             plan, explanation = Plan.model_validate(stored["plan"]), stored["explanation"]
             check_accesses(graph := self.tasks(launch, plan), launch)
             return MeshExecutable(graph, plan, self.lowered(graph, plan), self.machine, launch, explanation)
-        search = self.search(launch, Effort())
-        check_accesses(graph := search.space.graph, launch)
-        finalists = self._finalists(search, launch)
+        for simpler in _SIMPLER:
+            options = replace(self.options, without=(*self.options.without, *simpler))
+            search = replace(self, options=options).search(launch, Effort())
+            check_accesses(graph := search.space.graph, launch)
+            if finalists := self._finalists(search, launch):
+                break
+        finalists = finalists or [self._last_resort(search)]
         fastest = min(finalist.cycles for finalist in finalists)
         winner = min(
             (f for f in finalists if f.cycles <= fastest * _NEAR_TIE),
@@ -139,7 +146,7 @@ class MeshTarget:
         """The model's favourites that load, simulated unless that would take long or need the tensors' contents."""
         finalists: list[Finalist] = []
         wanted, budget = self.options.top_k, self.options.top_k * _SIMULATED_BYTES
-        for candidate in search.best(wanted + 8):
+        for candidate in search.best(wanted + 2):
             budget -= int(candidate.dram_bytes)
             if finalists and (budget < 0 or candidate.cycles > _HOPELESS * finalists[0].candidate.cycles):
                 break
@@ -150,14 +157,21 @@ class MeshTarget:
             first = finalists[0].program
             if len(finalists) == wanted or depends_on_data(first) or steps(first) > LONG_STEPS / wanted:
                 break
-        if not finalists:
-            return [self._last_resort(search)]
-        if len(finalists) == 1:
+        if len(finalists) < 2:
             return finalists
         return [replace(f, timing=execute(f.program, self.machine, launch.scalars)) for f in finalists]
 
     def _last_resort(self, search: Search) -> Finalist:
+        """The smallest buffers, and if the reader has too little room for code, most of the loads on the writer."""
         smallest = search.smallest()
+        loads = smallest.plan.loads.items()
+        moved = {name: load.model_copy(update={"processor": Processor.WRITER}) for name, load in loads}
+        moved |= {
+            name: load for number, (name, load) in enumerate(loads) if not number % 4 or name in self.options.plan.loads
+        }
+        with suppress(CheckError):
+            return Finalist(smallest, self.lowered(search.space.graph, smallest.plan))
+        smallest = replace(smallest, plan=smallest.plan.model_copy(update={"loads": moved}))
         try:
             return Finalist(smallest, self.lowered(search.space.graph, smallest.plan))
         except CheckError as error:

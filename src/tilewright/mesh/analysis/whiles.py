@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
@@ -33,8 +34,7 @@ def rotate_whiles(kernel: tw.KernelOp) -> tuple[tw.KernelOp, set[Operation]]:
         rotated.add(endless := build.insert(tw.ForOp(bounds[0], bounds[1], bounds[2], initial, Region(body))))
         for old, new in zip(loop.outputs, endless.outputs, strict=False):
             old.replace_all_uses_with(new)
-        loop.detach()
-        loop.erase()
+        Rewriter.erase_op(loop)
     return kernel, rotated
 
 

@@ -54,8 +54,16 @@ class Storage:
     def queue(self, step: Step, name: str, producer: str, slots: int, *, retained: bool = False) -> Buffer:
         block, where = step.task.result, step.task.location
         tiles = self._assignment.area(block.axes)
-        kind = self._kinds[step] = producer, block.consumer, block.format, block.exact, tiles, retained and step
-        if self._pooled and self._idle[kind]:
+        kind = self._kinds[step] = (
+            producer,
+            block.consumer,
+            block.format,
+            block.exact,
+            tiles,
+            name == "elements",
+            retained and step,
+        )
+        if (self._pooled or (slots == 1 and name == "elements")) and self._idle[kind]:
             self.queues[step] = self._idle[kind].pop()
         else:
             self.queues[step] = self.add(name, block.format, tiles, where, slots, exact=block.exact, retained=retained)

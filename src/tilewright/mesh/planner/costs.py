@@ -129,14 +129,12 @@ def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, 
         crowd = max(crowd * (WRITER_PERIOD - 1), other * rates.last_link / rates.link) / WRITER_PERIOD
     banked = 0.0 if item.in_l1 else senders * pages * item.tile_bytes * rates.bank
     banks = traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks
-    shared = rates.banking * banked / banks
-    links = on_link * crowd * taking_part * (rates.reading if is_read else rates.writing)
-    links = links if not item.in_l1 and crowd > 1 else 0.0
+    shared, links = banked / banks, on_link * crowd * taking_part if not item.in_l1 and crowd > 1 else 0.0
     latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
     latency = rates.waiting * (latency + problem.paths.shape[3] * rates.hop)
     alone = max(pages * (rates.issue + rates.page), on_link) + latency
-    cycles = (alone**rates.blending + links**rates.blending + shared**rates.blending) ** (1 / rates.blending)
-    cycles = max(cycles, banked / banks)
+    cycles = alone + links * (rates.reading if is_read else rates.writing) + shared * rates.banking
+    cycles = max(cycles, links, shared)
     cost.cycles, cost.dram_cycles = how_often * cycles + 3 * rates.sync, how_often * banked / rates.banks
 
 

@@ -24,14 +24,13 @@ _Work = tuple[object, float]
 
 
 FRICTION = {
-    "blending": 1.6,  # Limits that are nearly equal delay each other, so they combine as a norm of this order.
-    "reading": 0.88,  # The weight there of the busiest link's load.
-    "writing": 1.47,  # The same for writes, before the machine's own penalty.
-    "banking": 0.65,  # The weight there of the busiest bank's load.
-    "turning": 8.0,  # Times the banks' turnarounds, which also stall the links that lead there.
-    "sending": 0.5,  # Times the extra load where multicasts share a link.
-    "waiting": 0.9,  # Times a transfer's latency, since the slowest core holds up its group.
-    "crossing": 0.1,  # What a transfer loses to one on another processor, as a share of the DRAM time of that.
+    "reading": 0.58,  # The share of the busiest link's load that a read waits for, on top of its own time.
+    "writing": 1.12,  # The same for a write, before the machine's own penalty.
+    "banking": 0.38,  # The same for the busiest bank's load.
+    "turning": 5.6,  # Times the banks' turnarounds, which also stall the links that lead there.
+    "sending": 0.63,  # The share of other multicasts on a link that one waits for.
+    "waiting": 0.4,  # The share of the longest latency that is not hidden.
+    "crossing": 0.27,  # What a transfer loses to one on another processor, as a share of the DRAM time of that.
 }
 """How far queueing falls short of the ideal. These are fitted to the simulator, by `benchmarks.mesh.model --fit`."""
 

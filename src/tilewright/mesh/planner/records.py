@@ -76,7 +76,7 @@ COST = record("role slots trips over lap", "cycles dram_cycles")
 RATES = record(
     "banks linked unit held_tiles semaphores l1_bytes grid_x cores",
     "launch link last_link bank header packet hop read write dram_latency issue page sync turnaround fill "
-    "product unpack unpack_call blending reading writing banking turning sending waiting crossing",
+    "product unpack unpack_call reading writing banking turning sending waiting crossing",
 )
 """Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte. See also `rates.FRICTION`."""
 

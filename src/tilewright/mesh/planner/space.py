@@ -36,7 +36,7 @@ class Space:
         analysis, nest = self.graph.analysis, self.graph.analysis.nest
         self.axes = nest.axes
         self.variables = (*self.axes, *(loop.counter for loop in self.graph.loops))
-        self._numbers = {None: -1, **{name: number for number, name in enumerate(self.variables)}}
+        self._numbers = {name: number for number, name in enumerate((None, *self.variables), -1)}
         self.units = {axis: TILE if axis in analysis.vector else 1 for axis in self.axes}
         self.sizes = {axis: ceil_div(nest.extents[axis], unit) for axis, unit in self.units.items()}
         self.loads = {task.name: task for task in self.graph.tasks if isinstance(task, t.Load)}

@@ -124,6 +124,11 @@ class Compute(Task):
     accumulates: bool = False
     """Whether the packer adds the result to that."""
 
+    @property
+    def target(self) -> Carry:
+        assert self.into is not None
+        return self.into
+
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Transfer(Task):

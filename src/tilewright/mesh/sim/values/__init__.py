@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+from threadpoolctl import ThreadpoolController
 
 from tilewright.ir.dtypes import Array
 from tilewright.machine.mesh import Mesh
