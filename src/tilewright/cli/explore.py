@@ -1,6 +1,7 @@
 """The `explore` command."""
 
 import os
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -67,5 +68,5 @@ def explore(
             raise InputError(
                 "no design ran everything within the constraints", Location(str(file)), notes=notes, hint=hint
             )
-        Console(width=None if console.is_terminal else 200).print(front_table(records))
-        console.print(f"front.csv, trials.csv, front.svg and machines/ are in {folder}", soft_wrap=True)
+        Console(width=None if sys.stdout.isatty() else 200).print(front_table(records))
+        console.print(f"front.html, front.svg, the CSV files and machines/ are in {folder}", soft_wrap=True)

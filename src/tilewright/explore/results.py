@@ -19,6 +19,7 @@ from tilewright.explore.space import Space, spell
 from tilewright.files import write_text
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import format_machine
+from tilewright.report.page import front_page
 
 _TITLES = {
     "area_mm2": "area, mm² (estimated)",
@@ -33,14 +34,12 @@ _TITLES = {
 
 def front_table(records: Records) -> Table:
     """The front and the base machine. Each design lists only the fields in which it differs from the base."""
-    file, base = records.study.file, records.base
-    names = [*dict.fromkeys([*file.objectives, *file.constraints]), *["clock_ghz"] * _is_cgra(records)]
+    names, base = _shown_figures(records), records.base
     table = Table("design", *(_TITLES[name] for name in names), "changes from the base", box=None, pad_edge=False)
-    table.columns[0].no_wrap, before = True, records.study.space.base_settings
+    table.columns[0].no_wrap = True
     for design in (*records.front, *([base] if base else [])):
         figures = [f"{design.figures[name]:.4g}" if design.figures else "-" for name in names]
-        changes = " ".join(f"{key}={spell(value)}" for key, value in design.settings.items() if value != before[key])
-        table.add_row(design.label, *figures, Text(changes or design.outcome.reason))
+        table.add_row(design.label, *figures, Text(_changes(design, records) or design.outcome.reason))
     return table
 
 
@@ -49,6 +48,7 @@ def write_results(records: Records, folder: Path) -> None:
     write_text(folder / "front.csv", _csv(front, space))
     write_text(folder / "trials.csv", _csv([*filter(None, [records.base]), *designs], space))
     write_text(folder / "front.svg", _plot(records))
+    write_text(folder / "front.html", _page(records))
     for design in designs:
         path = folder / "machines" / f"{design.label}.toml"
         if design in front and not path.exists():
@@ -56,6 +56,30 @@ def write_results(records: Records, folder: Path) -> None:
         # One that has left the front goes, unless somebody has edited it.
         elif design not in front and path.is_file() and path.read_bytes() == _machine_file(design, space).encode():
             path.unlink()
+
+
+def _shown_figures(records: Records) -> list[str]:
+    file = records.study.file
+    return [*dict.fromkeys([*file.objectives, *file.constraints]), *["clock_ghz"] * _is_cgra(records)]
+
+
+def _changes(design: Design, records: Records) -> str:
+    before = records.study.space.base_settings
+    return " ".join(f"{key}={spell(value)}" for key, value in design.settings.items() if value != before[key])
+
+
+def _page(records: Records) -> str:
+    standings = {design.label: "front" for design in records.front} | {"base": "base"}
+    designs = [
+        {
+            "label": design.label,
+            "figures": design.figures,
+            "changes": "; ".join(filter(None, [_changes(design, records), design.outcome.reason])),
+            "standing": standings.get(design.label, "dominated" if design.feasible else "infeasible"),
+        }
+        for design in (*records.designs, *filter(None, [records.base]))
+    ]
+    return front_page(records.study.name, {name: _TITLES[name] for name in _shown_figures(records)}, designs)
 
 
 def _is_cgra(records: Records) -> bool:
