@@ -220,7 +220,10 @@ def _redirecting_mode(torch: Any, claim_the_gpu: Callable[[], None]) -> Any:
                 return function("cuda:0") if _is_cuda(where) and user_is_asking() else where
             if function in (torch.Tensor.cuda, torch.Tensor.cpu):
                 return move(args[0], args[0].cpu(), to_gpu=function is torch.Tensor.cuda)
-            if function in accumulating and args and type(args[0]) is torch.Tensor:  # Not a tracer's fake tensor.
+            if function is torch.Tensor.unflatten:  # Under a mode, `torch.compile` cannot trace the method.
+                return torch.unflatten(*args, **kwargs)
+            is_traced = torch.compiler.is_dynamo_compiling() or not (args and type(args[0]) is torch.Tensor)
+            if function in accumulating and not is_traced:
                 return _in_float32(torch, function, args, kwargs)
             if function is torch.Tensor.pin_memory:
                 return args[0]

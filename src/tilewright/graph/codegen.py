@@ -15,8 +15,8 @@ from functools import reduce as fold
 from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Block, Region, SSAValue
 
+from tilewright.graph.buffers import Buffer
 from tilewright.graph.kernels import Assignment
-from tilewright.graph.layouts import Buffer
 from tilewright.graph.terms import Apply, Axis, Const, Datum, Holds, Index, Read, Reduce, Term, axes_in, identity_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
@@ -176,7 +176,7 @@ class _Writer:
     def _dot(self, term: Reduce) -> _Tile:
         """One summed axis goes to the matrix product, and the others are loops around it."""
         best, (lhs, rhs) = self._assignment.orientation.best, term.factors
-        kept, inner = self._lanes(term.free), best(term.axes)
+        kept, inner = self._lanes(term.free), self._assignment.orientation.summed(term)
         row, column = (best(set(kept) & (a.free - b.free)) for a, b in ((lhs, rhs), (rhs, lhs)))
         batch = [axis for axis in kept if axis not in (row, column)]
 

@@ -6,14 +6,14 @@ twice. So a product takes its epilogue, a normalisation its sums, and attention 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from tilewright.graph.inlining import Inliner
 from tilewright.graph.nodes import Node, ancestors
-from tilewright.graph.terms import Apply, Datum, Read, Reduce, Term, axes_in, is_dot, volume
+from tilewright.graph.terms import RANGES, Apply, Datum, Read, Reduce, Term, axes_in, is_dot, volume
 from tilewright.ir.index import Expr
 
 # A kernel's code and its queues must fit a core.
@@ -32,6 +32,8 @@ class Group:
     """The nodes of one kernel. It stores the first."""
 
     nodes: list[Node] = field(default_factory=list)
+    overrun: set[int] = field(default_factory=set)
+    """The result's dimensions beyond whose ends some reader expects zeros."""
     operations: int = 0
     reads: int = 0
     products: int = 0
@@ -47,6 +49,7 @@ class _Use:
     group: Group
     indices: tuple[Expr, ...]
     under: _Under
+    other: float = 0
 
 
 def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> list[Group]:
@@ -57,14 +60,23 @@ def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> li
     def is_computed(node: Node) -> bool:
         return bool(node.formula) and not node.is_constant
 
-    for node in reversed(ancestors(outputs, lambda node: inliner.formula(node).reads if is_computed(node) else ())):
+    def operands(node: Node) -> Sequence[Node]:
+        return inliner.formula(node).reads if is_computed(node) else ()
+
+    nodes, epilogues = ancestors(outputs, operands), set[Node]()
+    readers = Counter(operand for node in nodes for operand in operands(node))
+    for node in filter(is_computed, nodes):
+        reductions = inliner.formula(node).reductions
+        follows = any(each in epilogues and readers[each] == 1 and each.size == node.size for each in operands(node))
+        epilogues.update([node] if any(map(is_dot, reductions)) or (follows and not reductions) else [])
+    for node in reversed(nodes):
         own = list(uses.pop(node, ()))
         if not is_computed(node) or not (own or node in outputs):
             continue
         formula = inliner.formula(node)
         may_join = own and (across_layers or node.layer == own[0].group.root.layer)
-        if node in outputs or not (formula.is_view or (may_join and _joins(node, own, inliner))):
-            groups.append(Group())
+        if node in outputs or not (formula.is_view or (may_join and _joins(node, own, inliner, node in epilogues))):
+            groups.append(Group(overrun={dim for use in own if not use.other for dim in _overrun(node, use)}))
             own = [_Use(groups[-1], tuple(inliner.fresh(node.shape)), _Under.NOTHING)]
         for group in dict.fromkeys(use.group for use in own):
             group.nodes.append(node)
@@ -76,8 +88,14 @@ def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> li
             for read, under in _reads(inliner.element(node, use.indices), use.under):
                 if isinstance(read.source, Node) and read.source in formula.reads:
                     under = _Under.NOTHING if tiled and read.source is node.absorbs else under
-                    uses[read.source][_Use(use.group, read.indices, under)] = None
+                    uses[read.source][_Use(use.group, read.indices, under, read.other)] = None
     return groups[::-1]
+
+
+def _overrun(node: Node, use: _Use) -> Iterator[int]:
+    for dim, (low, high) in enumerate(index.range(RANGES) for index in use.indices):
+        if low < 0 or high >= node.shape[dim]:
+            yield dim
 
 
 def _reads(root: Term, outer: _Under) -> Iterator[tuple[Read, _Under]]:
@@ -93,7 +111,8 @@ def _reads(root: Term, outer: _Under) -> Iterator[tuple[Read, _Under]]:
             pending += [(part, under) for part in term.parts]
 
 
-def _joins(node: Node, uses: Sequence[_Use], inliner: Inliner) -> bool:
+def _joins(node: Node, uses: Sequence[_Use], inliner: Inliner, is_epilogue: bool) -> bool:
+    """`is_epilogue` tells that the node is a matrix product, or could be computed as part of one."""
     group, indices, under = uses[0].group, uses[0].indices, max(use.under for use in uses)
     formula, points = inliner.formula(node), volume(axes_in(indices))
     if any((use.group, use.indices) != (group, indices) for use in uses) or under is _Under.PRODUCT:
@@ -103,7 +122,7 @@ def _joins(node: Node, uses: Sequence[_Use], inliner: Inliner) -> bool:
     if group.operations > _MOST_OPERATIONS or group.reads + len(formula.reads) > _MOST_READS:
         return False
     is_repeated = under is _Under.SUM or points < group.root.size
-    if any(map(is_dot, formula.reductions)):
+    if is_epilogue:
         return not is_repeated and not group.sums and group.products < _MOST_PRODUCTS
     if formula.reductions:
         return not group.products and (inliner.tiled or not is_repeated)

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
+from tilewright.graph.buffers import Buffer, Piece
 from tilewright.graph.folding import contents_of, tabulate
 from tilewright.graph.fusion import Group
 from tilewright.graph.inlining import Inliner
-from tilewright.graph.layouts import Buffer, Orientation, Piece
+from tilewright.graph.layouts import Orientation
+from tilewright.graph.margins import cover_margins
 from tilewright.graph.nodes import Node
 from tilewright.graph.terms import Const, Read, Term, const, is_dot, rewrite, select, volume
 from tilewright.ir.index import Expr
@@ -39,19 +39,19 @@ def assign(group: Group, buffers: dict[Node, Buffer], tile: int) -> Assignment:
         if not inliner.split_divisions(outline):
             break
     orientation = Orientation(outline, indices, tile)
-    term = rewrite(term, replaced={table: _tabulated(table, orientation) for table in tables})
+    term = rewrite(term, replaced={table: _tabulated(table, orientation, tile) for table in tables})
 
     def laid_out(part: Term) -> Term:
         if not (isinstance(part, Read) and isinstance(node := part.source, Node)):
             return part
         if node not in buffers:
-            buffers[node] = Buffer(node.layer.name, node.shape, node.dtype, orientation.of_input(part))
+            buffers[node] = Buffer(node.shape, node.dtype, orientation.of_input(part), tile)
             buffers[node].contents = buffers[node].pack(contents_of(node)) if node.is_constant else None
-        return _load(buffers[node], part)
+        return buffers[node].load(part.indices, part.other)
 
-    buffers[root] = Buffer(root.layer.name, root.shape, root.dtype, orientation.of_result(indices))
-    target = buffers[root].read(indices)
-    return Assignment(target, rewrite(term, visit=laid_out).to(target.dtype), orientation)
+    buffers[root] = Buffer(root.shape, root.dtype, orientation.of_result(indices, group.overrun), tile)
+    target, value = cover_margins(buffers[root].at(indices), rewrite(term, visit=laid_out).to(buffers[root].dtype))
+    return Assignment(target, value, Orientation(value, target.indices, tile))
 
 
 def _expand(group: Group, indices: list[Expr], inliner: Inliner, buffers: Mapping[Node, Buffer]) -> Term:
@@ -63,14 +63,9 @@ def _expand(group: Group, indices: list[Expr], inliner: Inliner, buffers: Mappin
         assert isinstance(node, Node)
         if node in members or (node.is_constant and node.formula and node.formula.is_view):
             return select(term.inside, inliner.element(node, term.indices, read), term.other)
-        return _load(buffers[node], term) if node in buffers and not node.is_constant else term
+        return buffers[node].load(term.indices, term.other) if node in buffers and not node.is_constant else term
 
     return inliner.element(group.root, indices, read)
-
-
-def _load(buffer: Buffer, term: Read) -> Term:
-    value = buffer.read(term.indices)
-    return select(term.inside, value, term.other).to(buffer.element)
 
 
 def _tables(root: Term) -> list[Term]:
@@ -103,11 +98,12 @@ def _stand_in(table: Term) -> Term:
     return Node(tuple(axis.extent for axis in axes), table.dtype)[[axis.index for axis in axes]]
 
 
-def _tabulated(table: Term, orientation: Orientation) -> Term:
+def _tabulated(table: Term, orientation: Orientation, tile: int) -> Term:
     axes = orientation.ordered(table.free)
     values = tabulate(table, axes)
     if not axes:
         return const(values.item(), table.dtype)
-    buffer = Buffer("weight", values.shape, table.dtype, tuple(Piece(d, 1, n) for d, n in enumerate(values.shape)))
-    buffer.contents = np.ascontiguousarray(values, buffer.dtype.numpy)
-    return buffer.read([axis.index for axis in axes]).to(table.dtype)
+    pieces = orientation.with_margins([Piece(dim, 1, size) for dim, size in enumerate(values.shape)])
+    buffer = Buffer(values.shape, table.dtype, pieces, tile)
+    buffer.contents = buffer.pack(values)
+    return buffer.load([axis.index for axis in axes])

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.diagnostics import InputError, TilewrightError
+from tilewright.graph.buffers import Buffer
 from tilewright.graph.codegen import write_kernel
 from tilewright.graph.folding import contents_of, is_index_arithmetic
 from tilewright.graph.fusion import Group, fuse
 from tilewright.graph.kernels import assign
-from tilewright.graph.layouts import Buffer
 from tilewright.graph.nodes import Node, ancestors, operands_of
 from tilewright.graph.residence import keep_on_chip
 from tilewright.ir.dtypes import Array
@@ -55,7 +55,7 @@ class Model:
         self.edges = {buffer: node for node, buffer in self.buffers.items() if not node.formula or node in outputs}
         """The buffers that the host fills or reads."""
         used = [buffers.values() for _, buffers in kernels]
-        kept, taken = keep_on_chip(used, self.edges, style.cores, style.local_bytes, style.tile)
+        kept, taken = keep_on_chip(used, self.edges, style.cores, style.local_bytes)
         self.steps: list[Step] = []
         for number, (group, (kernel, buffers)) in enumerate(zip(groups, kernels, strict=True)):
             resident = frozenset(name for name, buffer in buffers.items() if buffer in kept)

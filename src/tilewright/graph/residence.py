@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from tilewright.graph.layouts import Buffer
+from tilewright.graph.buffers import Buffer
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import ceil_div
 
@@ -15,7 +15,7 @@ _SHARE = 0.5
 
 
 def keep_on_chip(
-    steps: Sequence[Collection[Buffer]], pinned: Collection[Buffer], cores: int, local_bytes: int, tile: int
+    steps: Sequence[Collection[Buffer]], pinned: Collection[Buffer], cores: int, local_bytes: int
 ) -> tuple[set[Buffer], list[int]]:
     """The buffers to keep, and for each step the bytes of a core that are held for other steps.
 
@@ -28,8 +28,8 @@ def keep_on_chip(
                 uses.setdefault(buffer, []).append(number)
     kept, (taken, own) = set(), np.zeros((2, len(steps)), np.int64)
     for buffer, when in sorted(uses.items(), key=lambda item: (item[1][-1] - item[1][0] + 1) / len(item[1])):
-        page = 4 * tile * tile
-        room, life = ceil_div(buffer.bytes_in_tiles(tile), page * cores) * page, slice(when[0], when[-1] + 1)
+        page = buffer.tile**2 * (2 if buffer.dtype is DType.BF16 else 4)
+        room, life = ceil_div(buffer.tiles, cores) * page, slice(when[0], when[-1] + 1)
         if taken[life].max() + room <= _SHARE * local_bytes:
             kept.add(buffer)
             taken[life] += room

@@ -58,9 +58,8 @@ class _Specialised:
 
 
 class _Compiled:
-    _boxed_call = True
-
     def __init__(self, module: Any, weights: set[int], machine: Machine) -> None:
+        self._boxed_call = True  # Tells PyTorch to pass the arguments as one list.
         self._module, self._weights, self._machine = module, weights, machine
         self._models: OrderedDict[tuple[Any, ...], _Specialised] = OrderedDict()
 

@@ -7,6 +7,7 @@ import operator
 import re
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from tilewright.graph.refusals import Refusals
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.primitives import COMPARISONS
 
+_VERBIAGE = re.compile("native|_legit.*|_with_indices|_scaled_dot_product_flash|_for_cpu|olution")
 _MISSING = object()
 """Stands for a value that could not be translated."""
 
@@ -46,7 +48,7 @@ def translate(module: Any, arguments: Sequence[Any]) -> list[Any]:
             name = getattr(getattr(op.target, "overloadpacket", op.target), "__name__", str(op.target))
             is_blocked = any(values[each] is _MISSING for each in op.all_input_nodes)
             try:
-                with in_layer(_layer_of(op), name):
+                with in_layer(_layer_of(op), _VERBIAGE.sub("", name)):
                     values[op] = _call(op, name, operands, named, is_blocked)
             except UnsupportedError as error:
                 what = f"`{op.args[0].target if op.target is operator.getitem else op.target}`"
@@ -94,7 +96,8 @@ def _layer_of(op: Any) -> str:
 
 
 def _location_of(op: Any) -> Location | None:
-    """The innermost line that is not PyTorch's own."""
+    """The innermost line that is neither PyTorch's nor ours."""
     frames = re.findall(r'File "(.+)", line (\d+)', op.meta.get("stack_trace") or "")
-    own = [Location(file, int(line)) for file, line in frames if not file.startswith(torch.__path__[0])]
+    libraries = torch.__path__[0], str(Path(__file__).parents[1])
+    own = [Location(file, int(line)) for file, line in frames if not file.startswith(libraries)]
     return own[-1] if own else None

@@ -24,6 +24,7 @@ from tilewright.ir.index import Expr, ceil_div
 
 _WIDEST = 1024
 """The matrix that moves columns grows with the square of the width. Beyond this, scalar code is quicker."""
+_ROWS = 64
 _HUGE = 2.0**127
 
 
@@ -85,6 +86,18 @@ class _Sliding:
         return dot([*self.taps[-1:] * summed, self.column], partial, holds(gap - 1, -gap - 1).to(partial.dtype))
 
 
+def _stack_taps(x: Node, window: Window) -> Node:
+    """`y[channels * s + c, h, v] = x[c, h, stride * v + s]`, so that a few channels fill more of a tile's rows."""
+    sliding, channel = _Sliding(x, [window]), Axis(x.shape[1])
+
+    def element(at: Sequence[Expr]) -> Term:
+        moved = sliding.moved(at, x[[at[0], channel.index, *at[2:-1], sliding.column.index]], summed=False)
+        gap = sliding.taps[0].index * channel.extent + channel.index - at[1]
+        return dot([*sliding.taps, channel], holds(gap - 1, -gap - 1).to(moved.dtype), moved).to(x.dtype)
+
+    return compute([x.shape[0], window.size * x.shape[1], *x.shape[2:-1], *sliding.counts], element)
+
+
 def convolve(x: Node, weight: Node, bias: Node | None, slides: Sequence[Window], groups: int = 1) -> Node:
     if x.rank != weight.rank or x.rank < 3 or x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
         raise InputError(f"weights of shape {weight.shape} in {groups} groups do not fit an input of shape {x.shape}")
@@ -96,15 +109,22 @@ def convolve(x: Node, weight: Node, bias: Node | None, slides: Sequence[Window],
         factors = weight[[at[1], channel.index, *taps]], x[[at[0], first + channel.index, *places]]
         if inputs == 1 and groups > 1:
             return reduce("add", over, factors[0].to(wide := widened(x.dtype)) * factors[1].to(wide))
-        return dot([channel, *over], *factors)
+        return dot([*over, channel], *factors)
+
+    stacked = _stack_taps(x, slides[-1]) if groups == 1 and 1 < slides[-1].size <= _ROWS // inputs else None
 
     def on_tiles(at: Sequence[Expr]) -> Term:
         places, over = sliding.in_place(at), sliding.taps[:-1]
+        if stacked:
+            row = Axis(stacked.shape[1])
+            tap, own = (index_call(part, row.index, inputs) for part in ("div", "rem"))
+            factors = weight[[at[1], own, *taps[:-1], tap]], stacked[[at[0], row.index, *places[:-1], at[-1]]]
+            return dot([*over, row], *factors).to(x.dtype)
         if groups == 1 or groups == outputs == x.shape[1]:
             return sliding.moved(at, products(at, places, over)).to(x.dtype)
         # Groups seldom start on a tile's boundary, so the weights are spread out with zeros between the groups.
         own = every.index - index_call("div", at[1], outputs // groups) * inputs
-        partial = dot([every, *over], weight[[at[1], own, *taps]], x[[at[0], every.index, *places]])
+        partial = dot([*over, every], weight[[at[1], own, *taps]], x[[at[0], every.index, *places]])
         return sliding.moved(at, partial).to(x.dtype)
 
     result = compute(
