@@ -73,6 +73,8 @@ class Kernel:
     """The slots that the author wants in the queues of the loads at some places."""
     scratch: frozenset[str] = frozenset()
     """The parameters that hold local buffers. They belong on the chip, and nobody reads them afterwards."""
+    warps: int = 4
+    """For a GPU."""
 
     @property
     def name(self) -> str:

@@ -15,7 +15,9 @@ from tilewright.documents import FORMAT
 from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
 from tilewright.graph.model import Style
+from tilewright.hopper.target import HopperTarget
 from tilewright.ir.launch import Launch
+from tilewright.ir.tle.dialect import is_extended
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
 from tilewright.machine.formats import TILE
@@ -61,7 +63,8 @@ class Program:
     def dump(self, directory: str | Path) -> None:
         """Write what each stage of the compiler made of it."""
         stages = [(f"{name}.mlir", text) for name, text in self.launch.kernel.stages()]
-        stages.append(("upstream.mlir", export(self.launch)))
+        if not is_extended(self.launch.kernel.op):
+            stages.append(("upstream.mlir", export(self.launch)))
         for number, (name, text) in enumerate((*stages, *self.executable.stages())):
             write_text(Path(directory, f"{number:02}-{name}"), text)
 
@@ -96,8 +99,10 @@ class Run:
         self._profiler = Profiler(self.launches) if profile else None
         self._settings, self._effects, self._emit, self._dump, self._listener = settings, effects, emit, dump, listener
         self._target, self._pins = settings.target(self.machine, None), Pins(settings.plan)
-        self._key = repr((self.machine and self.machine.digest, replace(settings, machine="", plan=None)))
+        self._key = repr((self.machine.digest if self.machine else self.name, replace(settings, machine="", plan=None)))
         self._parameters: set[str] = set()
+        self.is_gpu = isinstance(self._target, HopperTarget)
+        """Whether launches come with their warps, and with TLE's operations as they were written."""
         self.style = Style(scalar=isinstance(self.machine, Fabric))
         """How whole models are made into kernels for this machine."""
         if isinstance(self._target, MeshTarget):

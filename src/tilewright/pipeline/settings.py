@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.diagnostics import InputError, suggest
+from tilewright.hopper.target import HopperTarget
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine, load_machine
 from tilewright.machine.formats import Fidelity
@@ -54,8 +55,8 @@ class Settings:
                 raise InputError(f"`{name}` is {value!r}", hint=f"give a whole number, at least {least}")
 
     def load_machine(self) -> Machine | None:
-        """None for the reference interpreter."""
-        if self.machine == ReferenceTarget.name:
+        """None for those that have no description: the reference interpreter and the GPU."""
+        if self.machine in (ReferenceTarget.name, HopperTarget.name):
             return None
         machine = load_machine(self.machine) if isinstance(self.machine, str | Path) else self.machine
         if self.cores is None:
@@ -68,6 +69,11 @@ class Settings:
         return machine.with_cores(int(match[1]), int(match[2]))
 
     def target(self, machine: Machine | None, plan: StoredPlan | None) -> Target:
+        if self.machine == HopperTarget.name:
+            for name in ("cores", "fidelity", "accumulate", "tensors", "l1_budget", "plan"):
+                if getattr(self, name) != getattr(Settings(), name):
+                    raise InputError(f"`{name}` is not an option for hopper", hint="leave it out")
+            return HopperTarget()
         if machine is None:
             return ReferenceTarget()
         if not isinstance(machine, Mesh):

@@ -16,7 +16,7 @@ def duration(seconds: float) -> str:
 def describe(result: Result, machine: str, *, explained: bool) -> str:
     heading = f"{result.kernel} on {machine}"
     if not result.cycles:
-        return f"{heading}: not timed"
+        return "\n".join([f"{heading}: not timed", *(f"  {label:<11}{text}" for label, text in result.summary)])
     time = f"{result.cycles:,} cycles = {duration(result.seconds)} (simulated)"
     if result.bound_cycles:
         time += f", {result.cycles / result.bound_cycles:.2f}x the bound of {result.bound_cycles:,}"

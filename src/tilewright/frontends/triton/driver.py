@@ -66,7 +66,7 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         from tilewright.frontends.triton.launcher import Launcher
 
-        return Launcher(source)
+        return Launcher(source, metadata.num_warps)
 
     def load_binary(self, name: str, binary: bytes, shared: int, device: Any) -> tuple[None, str, int, int, int]:
         """The module, the function, registers, spills and threads. With no module, Triton unloads nothing later."""

@@ -28,8 +28,8 @@ PIPELINE = ("close-inductions", "cse", "dce")
 
 
 class Launcher:
-    def __init__(self, source: Any) -> None:
-        self.signature = source.signature
+    def __init__(self, source: Any, warps: int) -> None:
+        self.signature, self.warps = source.signature, warps
         self.variables = [parameter.name for parameter in source.fn.params if not parameter.is_constexpr]
         self.unspecialised = {parameter.name for parameter in source.fn.params if parameter.do_not_specialize}
 
@@ -59,7 +59,9 @@ class Launcher:
                 raise UnsupportedError(message, kernel.location, hint="leave it out: `tl.dot` rounds its own operands")
         values = {name: value.base if name in descriptors else value for name, _, value in flat}
         launch = Launch(kernel, (x, y, z), _arguments(kernel, values))
-        if _is_extended(kernel) and all(launch.grid):
+        if getattr(driver.device, "is_gpu", False):
+            launch = replace(launch, kernel=replace(kernel, digest=f"{kernel.digest}/{self.warps}", warps=self.warps))
+        elif _is_extended(kernel) and all(launch.grid):
             launch = lower(launch)
         driver.submit(_with_what_it_reads(launch, values))
 
@@ -73,7 +75,7 @@ def _with_what_it_reads(launch: Launch, values: dict[str, Any]) -> Launch:
     """Where a kernel reads beyond a view, give it that side of the view's allocation too."""
     arrays = {name: array for name, array in launch.arguments.items() if isinstance(array, np.ndarray) and array.size}
     spare = {name: room for name, array in arrays.items() if name in values and any(room := slack(values[name], array))}
-    if not (spare and launch.has_contents and all(launch.grid)):
+    if not (spare and launch.has_contents and all(launch.grid)) or _is_extended(launch.kernel):
         return launch
     wider = {}
     for name, (below, above) in loads_outside(launch, spare).items():

@@ -1,0 +1,1 @@
+"""The Hopper target: kernel IR, with TLE, through Gluon to an sm_90 cubin."""

@@ -1,0 +1,138 @@
+"""The `hopper` machine. It has no simulator: a launch is compiled anywhere, and runs only on a GPU."""
+
+from __future__ import annotations
+
+import ctypes.util
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilewright.diagnostics import InputError, UnsupportedError
+from tilewright.files import write_text
+from tilewright.hopper.primitives import number
+from tilewright.ir.launch import Launch
+from tilewright.ir.tle.lowering import check
+from tilewright.target import Effects, Result
+
+if TYPE_CHECKING:
+    from tilewright.hopper.source import Source
+
+_NOMINAL_SECONDS = 1e-6
+"""What a tuner is told, so that it has something to divide by."""
+
+
+def has_gpu() -> bool:
+    return ctypes.util.find_library("cuda") is not None
+
+
+class HopperTarget:
+    """An H100 SXM's figures, from NVIDIA's Hopper tuning guide."""
+
+    name = "hopper"
+    cores = 132
+    local_bytes = 227 << 10
+
+    def estimated_seconds(self, launch: Launch) -> float:
+        return _NOMINAL_SECONDS
+
+    def compile(self, launch: Launch) -> HopperExecutable:
+        import triton
+
+        from tilewright.hopper.source import write_source
+
+        where = launch.kernel.location
+        if triton.__version__.split(".")[:2] != ["3", "9"]:
+            raise UnsupportedError(
+                "the Hopper target needs Triton 3.9's Gluon", where, hint="pip install triton==3.9.*"
+            )
+        source = write_source(launch, narrow_copies=True)
+        check(launch)
+        try:
+            try:
+                compiled = source.compile()
+            except RuntimeError:  # Only Triton knows whether narrow elements come in aligned runs.
+                compiled = (source := write_source(launch, narrow_copies=False)).compile()
+        except (RuntimeError, triton.TritonError) as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise UnsupportedError(f"Gluon cannot express this kernel: {reason}", where, hint="use a mesh") from error
+        if (needed := compiled.metadata.shared) > self.local_bytes:
+            message = f"the kernel needs {needed >> 10} KiB of shared memory, and Hopper has {self.local_bytes >> 10}"
+            raise UnsupportedError(message, where, hint="use fewer stages, or smaller buffers")
+        return HopperExecutable(source, compiled)
+
+
+@dataclass(frozen=True)
+class HopperExecutable:
+    source: Source
+    compiled: Any
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        return {"warps": self.source.warps, "shared_bytes": self.compiled.metadata.shared, "copies": self.source.copies}
+
+    def run(self, launch: Launch, effects: Effects) -> Result:
+        summary = [("cubin", f"sm_90, {self.source.warps} warps, {self.compiled.metadata.shared:,} bytes shared")]
+        summary += [("copy", words) for words in self.source.copies]
+        seconds = _NOMINAL_SECONDS
+        if effects is Effects.ALL and launch.has_contents:
+            seconds = self._run_on_gpu(launch)
+            summary.append(("GPU", f"{seconds * 1e6:.1f} us (measured)"))
+        return Result(launch.kernel.name, 0, seconds, 0, "none", 0, self.plan, summary=summary)
+
+    def _run_on_gpu(self, launch: Launch) -> float:
+        """In another process, since this one's torch has been told that its CPU is the GPU."""
+        if not has_gpu():
+            hint = "`tilewright plan` compiles without one, and `--emit DIR` writes the cubin and its launcher"
+            raise UnsupportedError(
+                "running on hopper needs a GPU, and there is none", launch.kernel.location, hint=hint
+            )
+        with tempfile.TemporaryDirectory() as name:
+            self.emit(launch, folder := Path(name))
+            process = subprocess.run([sys.executable, folder / "host.py"], capture_output=True, text=True)
+            if process.returncode:
+                notes, hint = process.stderr.splitlines()[-3:], "it needs an sm_90 GPU, and torch built for CUDA"
+                raise UnsupportedError("the launcher failed", launch.kernel.location, notes=notes, hint=hint)
+            with np.load(folder / "outputs.npz") as outputs:
+                for place, memory in enumerate(launch.memories):
+                    if memory.written:
+                        launch.contents(memory)[:] = outputs[f"arr_{place}"].view(memory.dtype.numpy)
+            return float(json.loads((folder / "timing.json").read_text())["seconds"])
+
+    def emit(self, launch: Launch, directory: Path) -> None:
+        host = (resources.files(__package__) / "host.py.in").read_text().replace("@TABLES@", self._tables(launch))
+        for name, text in (*self.stages(), ("host.py", host)):
+            write_text(directory / name, text)
+        try:
+            (directory / "kernel.cubin").write_bytes(self.compiled.asm["cubin"])
+            for stale in ("inputs.npz", "outputs.npz", "timing.json"):
+                (directory / stale).unlink(missing_ok=True)
+            if launch.has_contents:
+                np.savez(directory / "inputs.npz", *(launch.contents(m).view(np.uint8) for m in launch.memories))
+        except OSError as error:
+            raise InputError(f"cannot write to {directory}: {error.strerror}", hint="name another folder") from None
+
+    def _tables(self, launch: Launch) -> str:
+        places = {view.parameter: (n, view.start) for n, memory in enumerate(launch.memories) for view in memory.views}
+        descriptors = "".join(
+            f"\n    ({', '.join(map(str, places[each.parameter]))}, {each.shape}, {each.strides}, "
+            f"{list(each.buffer.shape)}, {each.buffer.layout}, {each.padding!r}),"
+            for each in self.source.descriptors
+        )
+        return (
+            f"GRID, WARPS = {launch.grid}, {self.source.warps}\n"
+            f"NAMES = {[memory.name for memory in launch.memories]!a}\n"
+            f"TYPES = [{', '.join(f'torch.{memory.dtype.numpy.name}' for memory in launch.memories)}]\n"
+            f"SCALARS = [{', '.join(number(launch.scalars[name]) for name in self.source.scalars)}]\n"
+            f"DESCRIPTORS = [{descriptors}\n]"
+        )
+
+    def stages(self) -> Sequence[tuple[str, str]]:
+        return [("kernel.py", self.source.text), ("kernel.ptx", self.compiled.asm["ptx"])]
