@@ -8,24 +8,33 @@ const edgeStyle = (edge, chosen) => ({
   line_width: touches(edge, chosen) ? 2.5 : 1.3,
 });
 
-// A row for each cycle in which something starts. Sources spread out as the leaves of a tree do, every other node goes
-// below the middle of its operands, and then each row is pushed apart.
+// A row for each cycle in which something starts. A value runs down its own column to its last use, so each node takes
+// the column nearest its operands that no value is running down, if there is one.
 function layOut({ nodes, edges }) {
   const cycles = distinct(nodes.map((node) => node.cycle)).sort((a, b) => a - b);
-  const rows = cycles.map((cycle) => [...nodes.keys()].filter((index) => nodes[index].cycle === cycle));
-  const operands = nodes.map(() => []), x = [], width = Math.max(most(rows.map((row) => row.length)), 6);
-  for (const { source, target } of edges) if (nodes[source].cycle < nodes[target].cycle) operands[target].push(source);
-  let leaves = 0;
-  const visit = (index) => (x[index] ??= operands[index].length ? sum(operands[index].map(visit)) / operands[index].length : leaves++);
-  rows.flat().reverse().forEach(visit);
-  const pitch = Math.min(width / leaves, 1.5);
-  for (const row of rows) {
-    let edge = -0.5;
-    row.sort((a, b) => x[a] - x[b]).forEach((index) => (edge = x[index] = Math.max(width / 2 + (x[index] - (leaves - 1) / 2) * pitch, edge + 1)));
-    edge = width + 0.5;
-    row.reverse().forEach((index) => (edge = x[index] = Math.min(x[index], edge - 1)));
+  const row = nodes.map((node) => cycles.indexOf(node.cycle)), lastUse = [...row], operands = nodes.map(() => []);
+  for (const { source, target } of edges.filter((edge) => row[edge.source] < row[edge.target])) {
+    operands[target].push(source);
+    lastUse[source] = Math.max(lastUse[source], row[target]);
   }
-  return { cycles, width, at: nodes.map((node, index) => [x[index], cycles.indexOf(node.cycle)]) };
+  const width = Math.max(most(cycles.map((_, y) => row.filter((own) => own === y).length)), 7), x = [];
+  const columns = Array.from({ length: width }, () => ({ taken: -1, until: -1 }));
+  for (const index of [...nodes.keys()].sort((a, b) => row[a] - row[b] || operands[b].length - operands[a].length)) {
+    const costs = columns.map(({ taken, until }, at) => (taken === row[index] ? Infinity :
+      100 * (until > row[index]) + sum(operands[index].map((other) => Math.abs(x[other] - at))) + Math.abs(at - (width - 1) / 2) / 10));
+    const column = columns[(x[index] = costs.indexOf(Math.min(...costs)))];
+    Object.assign(column, { taken: row[index], until: Math.max(column.until, lastUse[index]) });
+  }
+  return { cycles, width, at: nodes.map((_, index) => [x[index] + 0.5, row[index]]) };
+}
+
+function edgeCurves([x0, y0], [x1, y1]) {
+  if (y1 <= y0) return [{ x0, y0, x1, y1, cx0: x0 + 0.8, cy0: y0 + 0.6, cx1: x1 + 0.8, cy1: y1 - 0.6 }];
+  const turn = y1 - 1;
+  return [
+    { x0, y0, x1: x0, y1: turn, cx0: x0, cy0: y0, cx1: x0, cy1: turn },
+    { x0, y0: turn, x1, y1, cx0: x0, cy0: y1 - 0.3, cx1: x1, cy1: turn + 0.3 },
+  ];
 }
 
 function graphPlot(mapping, chosen, choose, pixels) {
@@ -34,19 +43,15 @@ function graphPlot(mapping, chosen, choose, pixels) {
   made.yaxis.ticker = new Bokeh.FixedTicker({ ticks: [...cycles.keys()] });
   made.yaxis.major_label_overrides = new Map(cycles.map((cycle, row) => [row, String(cycle)]));
   made.yaxis.axis_label = "cycle";
-  const curve = (edge) => {
-    const [[x0, y0], [x1, y1]] = [at[edge.source], at[edge.target]], loop = y0 === y1 ? 0.5 : 0;
-    const bow = y1 <= y0 ? 0.9 : Math.abs(x0 - x1) < 0.5 && y1 - y0 > 1 ? -0.7 : 0, drop = (y1 - y0) / 2;
-    return { x0, y0, x1, y1, cx0: x0 + bow, cy0: y0 + drop + loop, cx1: x1 + bow, cy1: y1 - drop - loop, ...edgeStyle(edge, chosen) };
-  };
-  draw(made, "bezier", mapping.edges.filter((edge) => !edge.order).map(curve));
-  draw(made, "bezier", mapping.edges.filter((edge) => edge.order).map(curve), { line_dash: { value: "dashed" } });
-  const box = { width: Math.min(0.92, (96 * width) / pixels), height: (21 * cycles.length) / height, border_radius: 5, line_color: null };
+  const curves = (edge) => edgeCurves(at[edge.source], at[edge.target]).map((curve) => ({ ...curve, ...edgeStyle(edge, chosen) }));
+  draw(made, "bezier", mapping.edges.filter((edge) => !edge.order).flatMap(curves));
+  draw(made, "bezier", mapping.edges.filter((edge) => edge.order).flatMap(curves), { line_dash: { value: "dashed" } });
+  const box = { width: Math.min(0.92, (96 * width) / pixels), height: (19 * cycles.length) / height, border_radius: 5, line_color: null };
   draw(made, "rect", mapping.nodes.map((node, index) =>
     ({ x: at[index][0], y: at[index][1], fill_color: index === chosen ? HOT : nodeColor(node), tip: nodeTip(node, index) })), box);
   const room = Math.floor((box.width * pixels) / width / 6.2);
   label(made, mapping.nodes.map((node, index) =>
-    ({ x: at[index][0], y: at[index][1], text: `${index} ${node.operation} ${node.label}`.trim().slice(0, room) })), 10, { text_color: "white" });
+    ({ x: at[index][0], y: at[index][1], text: `${index} ${node.operation} ${node.label === String(index) ? "" : node.label}`.trim().slice(0, room) })), 10, { text_color: "white" });
   onTap(made, (x, y) => choose(at.findIndex(([a, b]) => Math.abs(a - x) < 0.5 && Math.abs(b - y) < 0.5)));
   return made;
 }
@@ -64,7 +69,7 @@ function placementPlot(fabric, { nodes, edges }, chosen, choose, pixels) {
   const sites = fabric.map((site) => ({ ...site, held: [...nodes.keys()].filter((index) => String(nodes[index].at) === String(site.at)) }));
   draw(made, "rect", sites.map(({ at, memory, held }) => ({
     x: at[0], y: at[1], line_color: memory ? SERIES[1] : PALE, fill_alpha: held.length ? 1 : 0.55,
-    fill_color: held.includes(chosen) ? HOT : held.length ? nodeColor(nodes[held[0]]) : "white",
+    fill_color: held.includes(chosen) ? HOT : held.length ? (memory ? SERIES[1] : nodeColor(nodes[held[0]])) : "white",
     tip: held.map((index) => nodeTip(nodes[index], index)).join("\n") || "no operation",
   })), { width: 0.66, height: 0.62, border_radius: 5 });
   const lines = Math.max(Math.floor((0.62 * height) / (bottom - top) / 11), 1);
@@ -92,5 +97,5 @@ function fabricSections({ fabric, mappings }, focus) {
       el("div.scroll", { style: "max-height:560px" }, graph),
       legend([["ALU", ACCENT], ["load or store", SERIES[1]], ["predicate", SERIES[2]], ["to a later iteration", SERIES[3]]]),
       note("Values flow down. A dashed edge only orders. Click a node to follow its routes.")),
-    section("Placement and routes", facts, placement, note("Sites with a green edge reach the scratchpad.")));
+    section("Placement and routes", facts, placement, note("Green sites reach the scratchpad.")));
 }
