@@ -59,7 +59,8 @@ def attention(batch: int, heads: int, kv_heads: int, length: int, size: int, cau
 
     def tuned(cores: int) -> Iterator[Callable[[], None]]:
         """Without a mask, the planner chooses the rows, and more keys a trip are better for as long as they fit."""
-        yield from (partial(launch, *blocks) for blocks in ([(128, 128), (256, 256)] if causal else [(32, 512)]))
+        unmasked = [(32, 512)] if size <= 128 else [(32, 128), (32, 64)]
+        yield from (partial(launch, *blocks) for blocks in ([(128, 128), (256, 256)] if causal else unmasked))
 
     name, block = f"{batch}x{heads}x{length}x{size}", 128 if size <= 256 else 64
     return Case("causal" if causal else "attention", name, partial(launch, block, block), tuned=tuned)

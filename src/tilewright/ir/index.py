@@ -67,6 +67,8 @@ class Expr:
     def __mul__(self, other: Expr | int) -> Expr:
         if isinstance(other, Expr):
             return call("mul", self, other)
+        if other == 1:
+            return self
         return Expr(self.constant * other, tuple((atom, c * other) for atom, c in self.terms)) if other else Expr()
 
     def __neg__(self) -> Expr:
@@ -135,6 +137,8 @@ class Expr:
 
     def substitute(self, values: Mapping[str, Expr], ranges: Ranges | None = None) -> Expr:
         """Replace variables, and simplify by what `ranges` says of those that are then left."""
+        if not any(isinstance(atom, Call) or atom in values for atom, _ in self.terms):
+            return self
         total = Expr(self.constant)
         for atom, coefficient in self.terms:
             if isinstance(atom, str):

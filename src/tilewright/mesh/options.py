@@ -72,7 +72,7 @@ class Options:
     l1_budget: int | None = None
     plan: Plan = field(default_factory=Plan)
     """The choices that are pinned."""
-    top_k: int = 4
+    top_k: int = 6
     """How many of the cost model's favourites are simulated."""
     seed: int = 0
     without: tuple[Technique, ...] = ()

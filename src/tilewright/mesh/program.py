@@ -34,7 +34,7 @@ class Role(StrEnum):
 class Statement:
     location: Location | None = None
 
-    @property
+    @cached_property
     def expressions(self) -> tuple[Expr, ...]:
         """What this statement evaluates, apart from what only statements inside it do."""
         return tuple(_expressions(getattr(self, field.name) for field in fields(self) if field.name != "body"))

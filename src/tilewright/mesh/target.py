@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from tilewright import cache
 from tilewright.diagnostics import CheckError, PlanError, UnsupportedError
 from tilewright.ir.launch import Launch
+from tilewright.ir.native import natives_in
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import analyse
 from tilewright.mesh.check import check_program
@@ -91,7 +92,15 @@ class MeshTarget:
 
     def compile(self, launch: Launch) -> MeshExecutable:
         with _room_to_recurse(launch):
-            return self._compile(launch)
+            return self._extended(launch)._compile(launch)
+
+    def _extended(self, launch: Launch) -> MeshTarget:
+        """With the author's own routines among those of the vector unit."""
+        if not (natives := natives_in(launch.kernel.op, "metalium", self.name)):
+            return self
+        rates = self.machine.vector.float_cycles | {name: native.cycles for name, native in natives.items()}
+        vector = self.machine.vector.model_copy(update={"float_cycles": rates})
+        return replace(self, machine=self.machine.model_copy(update={"vector": vector}))
 
     def _compile(self, launch: Launch) -> MeshExecutable:
         key = repr((launch.signature, self.machine.digest, self.options))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 from tilewright.ir.index import Expr, Range, call, less
 from tilewright.mesh import program as p
@@ -18,6 +19,8 @@ from tilewright.mesh.program import Role, Statement
 class Code:
     def __init__(self, cores: tuple[int, int]) -> None:
         self.ranges: dict[str, Range] = {p.CORE_X: (0, cores[0] - 1), p.CORE_Y: (0, cores[1] - 1)}
+        # A variable's range never changes once it has one.
+        self._simplified = cache(lambda value: Expr.substitute(value, {}, self.ranges))
         self._bodies: dict[Role, list[Statement]] = {role: [] for role in Role}
 
     def add(self, role: Role, *statements: Statement) -> None:
@@ -40,7 +43,7 @@ class Code:
 
     def all(self, conditions: Iterable[Expr]) -> Expr:
         total = Expr(1)
-        for condition in dict.fromkeys(condition.substitute({}, self.ranges) for condition in conditions):
+        for condition in dict.fromkeys(map(self._simplified, conditions)):
             either_known = total.is_constant or condition.is_constant
             total = total * condition if either_known else call("and", total, condition, ranges=self.ranges)
         return total
@@ -56,7 +59,7 @@ class Code:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        condition = condition.substitute({}, self.ranges)
+        condition = self._simplified(condition)
         with self._nested(
             lambda body: body * condition.constant if condition.is_constant else (p.When(condition, body),)
         ):

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
+from tilewright.ir.native import NATIVE
 from tilewright.machine.formats import TILE
 from tilewright.mesh.metalium.printer import Printer, to_float32
 from tilewright.mesh.metalium.scope import Scope
@@ -162,7 +163,8 @@ class _SweepPrinter:
                 if op.immediate is not None:
                     number = to_float32(op.immediate)
                     operands.append(f"uint32_t({number.view(np.uint32):#010x} /* {number!s} */)")
-                self._map(our_routine(op.primitive, op.dtype), op.register, *operands)
+                routine = self._splice(op.primitive) if op.primitive in NATIVE else our_routine(op.primitive, op.dtype)
+                self._map(routine, op.register, *operands)
             case Matmul():
                 self._matmul(op)
             case Fold():
@@ -228,6 +230,14 @@ class _SweepPrinter:
         self.out.define(f"TW_SHARED void setup_{name}() {{ {routine.init}; }}")
         self.out.define(f"TW_SHARED void {name}({parameters}) {{ {routine.call.format(', '.join(tiles))}; }}")
         return name
+
+    def _splice(self, name: str) -> str:
+        """Put an author's own SFPI in the kernel, and name a routine that calls it."""
+        native, operands = NATIVE[name], [f"a{number}" for number in range(NATIVE[name].arity)]
+        parameters, floats = (", ".join(map(form.format, operands)) for form in ("tw::Lanes {}", "tw::real({})"))
+        routine = f"sfpi_inline tw::Lanes on_bits({parameters}) {{ return tw::bits({native.entry}({floats})); }}"
+        self.out.define(f"#ifdef TRISC_MATH\nnamespace {name} {{\n{native.code.strip()}\n{routine}\n}}\n#endif")
+        return f"{name}::on_bits"
 
     def _map(self, routine: str, register: int, *operands: str) -> None:
         self.out.include("tw_vector.h")

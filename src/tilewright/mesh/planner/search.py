@@ -22,6 +22,7 @@ from tilewright.mesh.planner.model import Model
 
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
+_HANDICAP = 0.03
 _TRAFFIC_WEIGHT = 0.02
 """Near-ties go to the plan with less traffic: this much of its DRAM time counts twice."""
 
@@ -105,13 +106,16 @@ class Search:
         return scores
 
     def _leaders(self, count: int) -> Array:
-        """The best row on each layout, and then the best for each other choice of blocks."""
-        ranks = np.full(len(self._rows), 2)
+        """The best rows, with a handicap on each that is like a better one in its layout, blocks or use of networks."""
+        rows, salt = self._rows, self._salt
         blocks = slice(r.BLOCKS, r.BLOCKS + len(self._axes))
-        kinds = self._rows[:, r.LAYOUT] * self._salt[r.LAYOUT] + self._rows[:, blocks] @ self._salt[blocks]
-        ranks[np.unique(kinds, return_index=True)[1]] = 1
-        ranks[np.unique(self._rows[:, r.LAYOUT], return_index=True)[1]] = 0
-        return np.argsort(self._scores(self._estimates, "cycles") * (1 + 0.03 * ranks), kind="stable")[:count]
+        processors = [gene + r.PROCESSOR for gene in self.space.load_genes.values()]
+        layouts, networks = rows[:, r.LAYOUT] * salt[r.LAYOUT], rows[:, processors] @ salt[processors]
+        likeness = np.zeros(len(rows))
+        for kinds in (layouts, networks, layouts + networks, layouts + networks + rows[:, blocks] @ salt[blocks]):
+            likeness += 1
+            likeness[np.unique(kinds, return_index=True)[1]] -= 1
+        return np.argsort(self._scores(self._estimates, "cycles") * (1 + _HANDICAP * likeness), kind="stable")[:count]
 
     def _usual(self, layout: int) -> Array:
         row = np.array([domain[0] if len(domain) else 1 for domain in self.space.domains])

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import cast
 
+from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call
+from tilewright.ir.native import NATIVE
 from tilewright.machine.formats import FACE
 from tilewright.mesh import scalar_ops as s
 from tilewright.mesh.analysis import nest as n
@@ -73,6 +75,9 @@ class ScalarWriter:
             case n.Index(index):
                 assert node.dtype in _EVALUATED
                 return self._add(lambda name: s.Evaluate(name, node.dtype, index))
+            case n.Apply(primitive) if primitive in NATIVE:
+                message = f"`{NATIVE[primitive].entry}` is for the vector unit, and here it would be scalar code"
+                raise UnsupportedError(message, node.location, hint="call it on tiles")
             case n.Apply(primitive, operands):
                 return self._apply(primitive, node.dtype, *map(self.value, operands))
             case n.Load():
