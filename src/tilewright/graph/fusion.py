@@ -21,6 +21,8 @@ _MOST_OPERATIONS, _MOST_READS, _MOST_PRODUCTS = 48, 14, 2
 
 
 class _Under(IntEnum):
+    ATTENTION = -1
+    """The scores, which a core holds for whole rows."""
     NOTHING = 0
     SUM = 1
     PRODUCT = 2
@@ -87,7 +89,7 @@ def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> li
         for use in own:
             for read, under in _reads(inliner.element(node, use.indices), use.under):
                 if isinstance(read.source, Node) and read.source in formula.reads:
-                    under = _Under.NOTHING if tiled and read.source is node.absorbs else under
+                    under = _Under.ATTENTION if tiled and read.source is node.absorbs else under
                     uses[read.source][_Use(use.group, read.indices, under, read.other)] = None
     return groups[::-1]
 
@@ -117,11 +119,13 @@ def _joins(node: Node, uses: Sequence[_Use], inliner: Inliner, is_epilogue: bool
     formula, points = inliner.formula(node), volume(axes_in(indices))
     if any((use.group, use.indices) != (group, indices) for use in uses) or under is _Under.PRODUCT:
         return False
-    if points > node.size or any(isinstance(each, Datum) for index in indices for each in index.variables):
+    # Half of a concatenation is read at twice as many points as it has.
+    most = node.size * (1 if is_epilogue or formula.reductions or under is _Under.SUM else 2)
+    if points > most or any(isinstance(each, Datum) for index in indices for each in index.variables):
         return False
     if group.operations > _MOST_OPERATIONS or group.reads + len(formula.reads) > _MOST_READS:
         return False
-    is_repeated = under is _Under.SUM or points < group.root.size
+    is_repeated = under is _Under.SUM or (under is _Under.NOTHING and points < group.root.size)
     if is_epilogue:
         return not is_repeated and not group.sums and group.products < _MOST_PRODUCTS
     if formula.reductions:

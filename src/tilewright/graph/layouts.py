@@ -57,7 +57,7 @@ class Orientation:
 
     def summed(self, product: Reduce) -> Axis:
         """The axis that a product sums over within tiles: the last, unless the operands lie otherwise."""
-        return max(reversed(product.axes), key=lambda axis: self._merit(axis)[:2])
+        return max(reversed(product.axes), key=lambda axis: (*self._merit(axis)[:2], axis.extent >= self._tile))
 
     def orient(self, product: Reduce) -> None:
         """Vote for a product's three axes. The summed one goes between the others, so that nothing is transposed."""

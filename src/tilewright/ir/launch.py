@@ -111,7 +111,7 @@ class Stage:
     resident: frozenset[str] = frozenset()
     """The parameters whose tensors are in the cores' own memories."""
     reserved_bytes: int = 0
-    """Of each core's memory, for tensors that other launches will need."""
+    """Of each core's memory, for those tensors and for any that other launches will need."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ from tilewright.ir.tle.dialect import is_extended
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
 from tilewright.machine.formats import TILE
+from tilewright.mesh.options import Storage
 from tilewright.mesh.target import MeshTarget
+from tilewright.mesh.tensors import Layout
 from tilewright.pipeline.plans import Pins
 from tilewright.pipeline.reference import ReferenceTarget
 from tilewright.pipeline.settings import Settings
@@ -140,11 +142,17 @@ class Run:
 
     def _target_for(self, launch: Launch) -> Target:
         """With the launch's pinned plan, and with the tensors that a model keeps in L1."""
-        settings, plan = self._settings, self._pins.upcoming(launch.kernel.name)
-        if (stage := launch.stage) and (stage.resident or stage.reserved_bytes):
-            tensors = dict(settings.tensors) | dict.fromkeys(sorted(stage.resident), "l1")
-            settings = replace(settings, tensors=tensors, l1_budget=self.local_bytes - stage.reserved_bytes)
-        return self._target if settings is self._settings and not plan else settings.target(self.machine, plan)
+        plan, stage = self._pins.upcoming(launch.kernel.name), launch.stage
+        target = self._settings.target(self.machine, plan) if plan else self._target
+        if not (stage and stage.reserved_bytes and isinstance(target, MeshTarget)):
+            return target
+        options = replace(target.options, l1_budget=self.local_bytes - stage.reserved_bytes)
+        if stage.resident:
+            # The cost model takes reads from L1 to be free of contention, so it plans as if they came from DRAM.
+            chosen = replace(target, options=options).compile(launch).plan
+            tensors = {**options.tensors, **dict.fromkeys(sorted(stage.resident), Storage(layout=Layout.L1))}
+            options = replace(target.options, plan=chosen, tensors=tensors, top_k=1)
+        return replace(target, options=options)
 
     def count(self, launch: Launch) -> None:
         """Note a launch that was not just a tuner's or a benchmark's trial."""

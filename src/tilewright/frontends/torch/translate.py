@@ -90,7 +90,8 @@ def _promoted(op: Any, name: str, result: DType) -> DType:
 
 
 def _layer_of(op: Any) -> str:
-    path, _ = next(reversed((op.meta.get("nn_module_stack") or {}).values()), ("", None))
+    paths = [path for path, _ in (op.meta.get("nn_module_stack") or {}).values() if "__import_" not in path]
+    path = paths[-1] if paths else ""
     words = re.findall(r"\w+", re.sub(r"^L\['\w+'\]|\._modules", "", path))
     return ".".join(words) or op.name
 
