@@ -6,6 +6,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright import tle
+from tilewright.tle.raw import InOut, Input, arith, dialect, memref, scf
 
 CASES = {}
 PAIR = tle.device_mesh({"block_cluster": [("x", 2)]})
@@ -378,3 +379,51 @@ def all_to_all():
     x, out = numbers(64, 64), np.zeros((2, 64, 32), np.float32)
     rows_to_columns[1,](x, out, PAIR)
     return out, [x[:, :32], x[:, 32:]]
+
+
+@dialect(name="mlir")
+def running_maximum(y: InOut["memref<?xf32, 3>"], x: Input["memref<32xf32>"], floor: Input["f32"]):  # noqa: F722, F821
+    best = floor
+    for i in scf.for_(0, memref.dim(x, 0)):
+        if arith.cmpi("ne", arith.remsi(i, 5), 0):
+            best = arith.maxnumf(best, memref.load(x, [i]))
+        memref.store(arith.addf(best, arith.sitofp("f32", i)), y, [i])
+        scf.yield_([])
+
+
+@triton.jit
+def call_mlir(x, out):
+    at = tl.program_id(0) * 32 + tl.arange(0, 32)
+    tl.store(out + at, tle.raw.call(running_maximum, [tl.zeros((32,), tl.float32), tl.load(x + at), -2.0]))
+
+
+@case
+def raw_mlir():
+    x, out = numbers(2, 3, 32)
+    call_mlir[3,](x, out)
+    return out, np.maximum.accumulate(np.where(np.arange(32) % 5, x, -2), 1) + np.arange(32)
+
+
+def square_plus(name, code, **options):
+    @dialect(name=name, code=code, **options)
+    def square_plus(x, y):
+        return x * x + y
+
+    return square_plus
+
+
+SFPI = "sfpi_inline sfpi::vFloat square_plus(sfpi::vFloat x, sfpi::vFloat y) { return x * x + y; }"
+CUDA = "__device__ float square_plus(float x, float y) { return __builtin_fmaf(x, x, y); }"
+
+
+@triton.jit
+def call_native(x, out, function: tl.constexpr):
+    at = tl.program_id(0) * 1024 + grid(32, 32, 32)
+    tl.store(out + at, tle.raw.call(function, [tl.load(x + at), 3.0]))
+
+
+@case
+def raw_native(function=None):
+    x, out = numbers(2, 64, 32)
+    call_native[2,](x, out, function or square_plus("metalium", SFPI, cycles=100))
+    return out, x * x + 3

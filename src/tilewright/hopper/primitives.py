@@ -6,16 +6,35 @@ import math
 from collections.abc import Sequence
 
 from tilewright.ir.dtypes import DType
+from tilewright.ir.native import NATIVE
 from tilewright.ir.primitives import COMPARISONS
 
 TYPES = {
     **{dtype: f"gl.int{dtype[1:]}" for dtype in DType if not dtype.is_float},
-    DType.F8E4M3: "gl.float8e4nv", DType.F8E5M2: "gl.float8e5", DType.BF16: "gl.bfloat16",
-    DType.F16: "gl.float16", DType.F32: "gl.float32", DType.F64: "gl.float64",
+    DType.F8E4M3: "gl.float8e4nv",
+    DType.F8E5M2: "gl.float8e5",
+    DType.BF16: "gl.bfloat16",
+    DType.F16: "gl.float16",
+    DType.F32: "gl.float32",
+    DType.F64: "gl.float64",
 }
 _OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^",
-    "shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "rem": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shl": "<<",
+    "shr": ">>",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
 }
 _FORMS = {
     **{name: f"({{}} {symbol} {{}})" for name, symbol in _OPERATORS.items()},
@@ -51,6 +70,8 @@ def apply(name: str, operands: Sequence[str], source: DType, result: DType) -> s
             return f"{operands[0]}.to({unsigned(result)}).to({TYPES[result]})"
         case "bitcast":
             return f"{operands[0]}.to({TYPES[result]}, bitcast=True)"
+    if name in NATIVE:
+        return f"call_library({name!r}, ({''.join(f'{operand}, ' for operand in operands)}))"
     if base not in _FORMS:
         return None
     if is_narrow := source.is_float and source.numpy.itemsize < 4 and name != "select":

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import linecache
 import re
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import triton
@@ -13,6 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.experimental.gluon._runtime import GluonASTSource
 from xdsl.dialects.builtin import UnknownLoc
 
+from tilewright.hopper.cuda import compile_cuda
 from tilewright.hopper.function import Function, Module
 from tilewright.hopper.memory import Descriptor, MemoryPlan
 from tilewright.hopper.primitives import TYPES
@@ -21,6 +24,7 @@ from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dtypes import DType
 from tilewright.ir.launch import Launch
+from tilewright.ir.native import natives_in
 from tilewright.ir.tle import dialect as tle
 from tilewright.ir.tle.promotion import drop_unread_stores
 
@@ -34,6 +38,12 @@ from triton.experimental.gluon.language.nvidia.ampere import async_copy, mma_v2
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma, warpgroup_mma
 from triton.language import PropagateNan
 '''
+_CALL = """\
+@gl._core.builtin
+def call_library(name, operands, _semantic=None):
+    handles, kind = [operand.handle for operand in operands], operands[0].type
+    call = _semantic.builder.create_extern_elementwise("", "", name.value, handles, kind.to_ir(_semantic.builder), True)
+    return gl.tensor(call, kind)"""
 _SIGNATURES = {DType.F8E4M3: "fp8e4nv", DType.F8E5M2: "fp8e5", DType.F16: "fp16", DType.F32: "fp32", DType.F64: "fp64"}
 ALIGNMENT = 16
 
@@ -49,6 +59,8 @@ class Source:
     descriptors: list[Descriptor]
     copies: list[str]
     """A word on each asynchronous copy."""
+    libraries: dict[str, str]
+    """The LLVM IR of each CUDA function that it calls."""
 
     def compile(self) -> Any:
         file = f"<gluon {hashlib.sha256(self.text.encode()).hexdigest()[:16]}>"
@@ -63,9 +75,12 @@ class Source:
             (n,): [["tt.divisibility", ALIGNMENT]] for n, kind in enumerate(signature.values()) if kind[0] == "*"
         }
         source = GluonASTSource(scope["kernel"], signature, attrs=aligned)
-        return triton.compile(
-            source, target=GPUTarget("cuda", 90, 32), options={"num_warps": self.warps, "enable_fp_fusion": True}
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {name: str(Path(folder, f"{name}.ll")) for name in self.libraries}
+            for name, text in self.libraries.items():
+                Path(paths[name]).write_text(text)
+            options = {"num_warps": self.warps, "enable_fp_fusion": True, "extern_libs": paths}
+            return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
 
 
 def _signature(dtype: DType) -> str:
@@ -73,6 +88,8 @@ def _signature(dtype: DType) -> str:
 
 
 def write_source(launch: Launch, *, narrow_copies: bool) -> Source:
+    natives = natives_in(launch.kernel.op, "cuda", "hopper")
+    libraries = {name: compile_cuda(name, native, launch.kernel.location) for name, native in natives.items()}
     kernel, module = launch.kernel.op.clone(), Module()
     arguments, builder = kernel.arguments, Builder(kernel.body.block, UnknownLoc(), kernel.body.block.first_op)
     scalars = [name for name in launch.scalars if name in launch.kernel.dynamic]
@@ -107,5 +124,5 @@ def write_source(launch: Launch, *, narrow_copies: bool) -> Source:
         f"at {tw.location_of(each.load)}"
         for each in memory_plan.transfers.values()
     ]
-    text = "\n\n\n".join([_HEADER + constants, *module.functions]) + "\n"
-    return Source(text, launch.kernel.warps, signature, scalars, descriptors, copies)
+    text = "\n\n\n".join([_HEADER + constants, *[_CALL] * bool(libraries), *module.functions]) + "\n"
+    return Source(text, launch.kernel.warps, signature, scalars, descriptors, copies, libraries)

@@ -276,7 +276,9 @@ class Writer:
 
     def _partitions(self, op: tle.ConcurrentOp) -> None:
         outer, memory, calls = self.function, self.memory, []
-        resources = [each.name for each in memory.buffers.values()] + [each.name for each in memory.descriptors.values()]
+        resources = [each.name for each in memory.buffers.values()] + [
+            each.name for each in memory.descriptors.values()
+        ]
         resources += [name for pair in self.pipes.values() for name in pair]
         for partition in op.partitions:
             inner = Function(outer.module, partition.warps.value.data or outer.warps)

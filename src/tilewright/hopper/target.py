@@ -131,8 +131,10 @@ class HopperExecutable:
             f"NAMES = {[memory.name for memory in launch.memories]!a}\n"
             f"TYPES = [{', '.join(f'torch.{memory.dtype.numpy.name}' for memory in launch.memories)}]\n"
             f"SCALARS = [{', '.join(number(launch.scalars[name]) for name in self.source.scalars)}]\n"
+            f"LIBRARIES = {list(self.source.libraries)}\n"
             f"DESCRIPTORS = [{descriptors}\n]"
         )
 
     def stages(self) -> Sequence[tuple[str, str]]:
-        return [("kernel.py", self.source.text), ("kernel.ptx", self.compiled.asm["ptx"])]
+        libraries = [(f"{name}.ll", text) for name, text in self.source.libraries.items()]
+        return [("kernel.py", self.source.text), *libraries, ("kernel.ptx", self.compiled.asm["ptx"])]

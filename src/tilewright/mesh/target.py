@@ -129,18 +129,20 @@ class MeshTarget:
 
     def runners_up(self, launch: Launch, chosen: Plan) -> Iterator[MeshExecutable]:
         """The model's other favourites that load, which with the chosen plan make at most `top_k`."""
-        search = self.search(launch, Effort())
+        target = self._extended(launch)
+        search = target.search(launch, Effort())
         graph, wanted = search.space.graph, self.options.top_k - 1
         for plan in (candidate.plan for candidate in search.best(wanted + 9)):
             if wanted and plan != chosen:
                 with suppress(CheckError):
-                    yield MeshExecutable(graph, plan, self.lowered(graph, plan), self.machine, launch, ())
+                    yield MeshExecutable(graph, plan, target.lowered(graph, plan), target.machine, launch, ())
                     wanted -= 1
 
     def estimated_seconds(self, launch: Launch) -> float:
         with _room_to_recurse(launch):
-            search = replace(self, options=replace(self.options, plan=Plan())).search(launch, _QUICK)
-            favourites = search.best(1) or [self._last_resort(search).candidate]
+            target = replace(self._extended(launch), options=replace(self.options, plan=Plan()))
+            search = target.search(launch, _QUICK)
+            favourites = search.best(1) or [target._last_resort(search).candidate]
         return favourites[0].cycles / self.machine.clock_ghz / 1e9
 
     def lowered(self, graph: TaskGraph, plan: Plan) -> MeshProgram:

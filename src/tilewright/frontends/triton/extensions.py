@@ -70,6 +70,8 @@ class Markers:
         name, _, text = op.attributes["symbol"].partition(" ")
         kind, fields = _OPS.get(name), json.loads(text)
         match kind:
+            case None if "primitive" in fields:
+                return builder.apply(fields["primitive"], *operands)
             case None:
                 _close(builder)
             case tle.AllocOp:
