@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from optuna.distributions import BaseDistribution, FloatDistribution
 
-from tilewright.explore.evaluate import evaluate
+from tilewright.explore.process import TrialProcess
 from tilewright.explore.study import read_study
 
 
@@ -62,12 +63,13 @@ def problem(name: str, folder: Path) -> Problem:
 def _study(file: Path, memo: Path) -> Problem:
     """The reference is the one that `tilewright explore` shows its progress by: twice the base machine's figures."""
     study = read_study(file)
+    atexit.register((process := TrialProcess(study.bundle)).close)
     known = dict(map(json.loads, memo.read_text().splitlines())) if memo.exists() else {}
 
     def losses(settings: Mapping[str, Any]) -> list[float]:
         if (key := json.dumps(settings)) not in known:
-            outcome = evaluate(study.space.machine(settings), study.bundle.workloads, study.bundle.model, file.parent)
-            assert outcome.status != "faulty", outcome.reason
+            outcome = process.evaluate(study.space.machine(settings), 900)
+            assert outcome.status in ("mapped", "unmapped"), outcome.reason
             known[key] = [outcome.figures[name] if outcome.figures else math.inf for name in study.file.objectives]
             with memo.open("a") as stream:
                 print(json.dumps([key, known[key]]), file=stream)

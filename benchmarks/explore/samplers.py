@@ -9,11 +9,9 @@ import argparse
 import json
 import math
 import os
-import sys
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import moocore
@@ -24,7 +22,7 @@ from matplotlib.figure import Figure
 from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from threadpoolctl import threadpool_limits
 
-from benchmarks.explore.problems import NAMES, Problem, problem
+from benchmarks.explore.problems import NAMES, STANDARD, Problem, problem
 from tilewright import MoDAFSampler
 
 # NSGA-II's default population of 50 would leave it a random search at these budgets.
@@ -95,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--study-seeds", type=int, help="for the mesh and CGRA studies, which cost more")
     parser.add_argument("--evaluations", type=int, default=100, help="the ablations get half as many")
     parser.add_argument("--problems", nargs="+", choices=NAMES, default=NAMES)
     arguments, medians = parser.parse_args(), {}
@@ -104,15 +103,14 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     threadpool_limits(1)
     for name in arguments.problems:
-        with redirect_stdout(sys.stderr):
-            task, medians[name] = problem(name, arguments.folder), {}
-            for label, sampler in SAMPLERS.items():
-                count, curves = arguments.evaluations // (2 if label in ABLATIONS else 1), []
-                for seed in range(arguments.seeds):
-                    if not (file := arguments.folder / f"{name}-{label}-{count}-{seed}.json").exists():
-                        file.write_text(json.dumps(curve(task, sampler(seed), count)))
-                    curves.append(json.loads(file.read_text()))
-                medians[name][label] = np.median(curves, axis=0)
+        task, medians[name] = problem(name, arguments.folder), {}
+        for label, sampler in SAMPLERS.items():
+            count, curves = arguments.evaluations // (2 if label in ABLATIONS else 1), []
+            for seed in range(arguments.seeds if name in STANDARD else arguments.study_seeds or arguments.seeds):
+                if not (file := arguments.folder / f"{name}-{label}-{count}-{seed}.json").exists():
+                    file.write_text(json.dumps(curve(task, sampler(seed), count)))
+                curves.append(json.loads(file.read_text()))
+            medians[name][label] = np.median(curves, axis=0)
     report(medians, arguments.evaluations // 2, arguments.folder / "samplers.svg")
     print(f"\nA suggestion at 200 trials takes {suggestion_seconds():.2f} s of CPU.")
 

@@ -48,6 +48,11 @@ class Axis:
             return self.values
         return range(len(self.values)) if self._is_placed else [spell(value) for value in self.values]
 
+    def param_of(self, value: Any) -> Any:
+        if isinstance(self.values, range):  # It would be searched one by one for anything but an `int`.
+            return int(value) if _is_number(value) and value % 1 == 0 and int(value) in self.values else None
+        return self.params[self.values.index(value)] if value in self.values else None
+
     @property
     def distribution(self) -> BaseDistribution:
         if isinstance(params := self.params, range):
@@ -79,9 +84,8 @@ class Space:
 
     def params(self, settings: Mapping[str, Any]) -> Params | None:
         """None if the space has no such design."""
-        if any(settings[axis.field] not in axis.values for axis in self.axes):
-            return None
-        return {axis.name: axis.params[axis.values.index(settings[axis.field])] for axis in self.axes}
+        params = {axis.name: axis.param_of(settings[axis.field]) for axis in self.axes}
+        return None if None in params.values() else params
 
     def machine(self, settings: Mapping[str, Any]) -> Machine:
         """Raises an `InputError` if the values do not go together."""

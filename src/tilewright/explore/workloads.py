@@ -69,11 +69,13 @@ class Bundle:
     model: Model
     files: Mapping[str, bytes]
     """By their paths from the study's folder, which may start with `..`."""
+    home: Sequence[str]
+    """The names of the folders down to the study's."""
 
     def unpack(self, root: Path) -> Path:
         """Returns the copy of the study's folder, which lies deep enough for every path to stay under the root."""
         depth = max(Path(name).parts.count("..") for name in self.files)
-        (folder := root.joinpath(*["_study"] * (depth + 1))).mkdir(parents=True)
+        (folder := root.joinpath("files", *self.home[len(self.home) - depth :])).mkdir(parents=True)
         for name, content in self.files.items():
             (path := Path(os.path.normpath(folder / name))).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -105,7 +107,7 @@ def pack(workloads: Sequence[Workload], model: Model, base: Machine, document: D
         except InputError as error:
             place = document.locate(("model", "script"))
             raise InputError(f"`model.script`: {error.message}", place, hint=error.hint) from None
-    return Bundle(packed, model, packer.files)
+    return Bundle(packed, model, packer.files, packer.folder.parts[1:])
 
 
 class _Packer:
