@@ -44,6 +44,26 @@ def test_a_runs_page_leads_from_the_time_to_the_source(show, product):
     assert f"{product.launches[2].cycles:,} cycles" in page.locator(".columns.three").inner_text()
 
 
+def test_zooming_one_timeline_zooms_the_other(show, product):
+    page = show(product.report().to_html())
+    cores, one = page.locator(".plot").nth(1), page.locator(".plot").nth(2)
+    cores.drag_to(cores, source_position={"x": 400, "y": 40}, target_position={"x": 700, "y": 50}, steps=4)
+    page.wait_for_function("() => document.querySelectorAll('.plot')[2].view.model.x_range.start > 0")
+    ends = [plot.evaluate("(plot) => plot.view.model.x_range.end") for plot in (cores, one)]
+    assert ends[0] == ends[1] < 0.7 * product.launches[0].cycles
+
+
+def test_a_long_table_sorts_all_of_its_rows(show, product):
+    longest, _, shortest = product.launches
+    page = show(replace(product.report(), results=[longest, *[shortest] * 200, longest]).to_html())
+    page.locator("section", has_text="OP Code").get_by_text("Device Time").click()
+    rows = page.locator("tr.choice")
+    assert [rows.nth(place).locator("td").first.inner_text() for place in range(3)] == ["0", "201", "1"]
+    before = rows.count()
+    rows.last.scroll_into_view_if_needed()
+    rows.nth(before).wait_for()
+
+
 def test_a_long_timeline_shows_in_a_notebook(show, monkeypatch):
     monkeypatch.setattr(profile, "PAGE_SPANS", 10)
     with tw.simulate(cores="4x2", values=False, profile=True) as run:

@@ -12,13 +12,12 @@ from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh.executable import MeshExecutable
 from tilewright.mesh.sim.trace import Timing
 from tilewright.report.summary import size
+from tilewright.report.table import SATURATED
 from tilewright.report.timeline import BINS, Activity, State, Timeline
 from tilewright.target import Result
 
 _MOST_HINTS = 4
 _NEAR_BOUND = 1.2
-_SATURATED = 0.65
-"""The share of the time above which a resource counts as the limit."""
 _NOTABLE = 0.15
 _NARROWER = {Format.FP32: Format.BF16, Format.BF16: Format.BFP8}
 
@@ -32,15 +31,14 @@ def advise_mesh(executable: MeshExecutable, result: Result, timing: Timing, time
     if result.cycles <= _NEAR_BOUND * result.bound_cycles:
         gain = 1 - result.bound_cycles / result.cycles
         hints.append(f"No plan can save more than {gain:.0%} here. To gain more, do less work or move fewer bytes.")
+    stall, share = _longest(timeline, lambda activity: activity.state.is_stall, "compute")
+    if shares[first] < SATURATED and first != "launch" and stall and share > _NOTABLE:
+        hints.append(
+            f"Nothing is busy for more than {shares[first]:.0%} of the time, and the average compute processor spends "
+            f"{share:.0%} in `{stall.name}`{_at(stall)}. Try a `--plan` with deeper queues or more multicast."
+        )
     for name in (first, second) if shares[second] > 0.8 * shares[first] else (first,):
         hints += _relief(name, executable, result, timing, timeline)
-    if shares[first] < _SATURATED and first != "launch":
-        stall, share = _longest(timeline, lambda activity: activity.state.is_stall, "compute")
-        if stall and share > _NOTABLE:
-            hints.append(
-                f"Nothing is busy for more than {shares[first]:.0%} of the time, and the compute processor spends "
-                f"{share:.0%} in `{stall.name}`{_at(stall)}. A larger launch hides more of that."
-            )
     active = np.flatnonzero(timeline.shares()[:, list(State).index(State.COMPUTING)].any(axis=0))
     if first != "launch" and len(active) and (ends := 1 - (np.ptp(active) + 1) / BINS) > _NOTABLE / 2:
         hints.append(
@@ -112,7 +110,8 @@ def _storage(executable: MeshExecutable, *, in_l1: bool) -> Iterator[str]:
             f"{size(tensor.pages * narrower.tile_bytes)}, and rounds its values."
         )
     room = machine.cores * machine.l1.core_bytes / 4
-    if in_l1 and (small := [tensor for tensor in tensors if not tensor.layout.in_l1 and sizes[tensor] < room]):
+    placed = any(tensor.layout.in_l1 for tensor in tensors)
+    if in_l1 and not placed and (small := [tensor for tensor in tensors if sizes[tensor] < room]):
         tensor = max(small, key=sizes.__getitem__)
         yield f"If `{tensor.name}` can stay on chip between launches, `--tensor {tensor.name}=l1` keeps it off DRAM."
 

@@ -15,7 +15,7 @@ from tilewright.mesh.executable import MeshExecutable
 from tilewright.mesh.metalium.kernel import print_kernel
 from tilewright.mesh.sim.engine import CHUNK_EVENTS
 from tilewright.mesh.sim.trace import Events, Timing
-from tilewright.mesh.tile_ops import Pack
+from tilewright.mesh.tile_ops import Move, Pack, Setup, Unpack
 from tilewright.report.advice import advise_mesh
 from tilewright.report.profile import Profile
 from tilewright.report.timeline import Activity, State, Timeline
@@ -46,8 +46,9 @@ def _activity(statement: p.Statement, awaited: str, held: str) -> Activity:
     """`awaited` is the last transfer before the statement, and `held` the last buffer that was reserved or awaited."""
     match statement:
         case p.Sweep(ops=ops):
-            targets = dict.fromkeys(op.target.buffer.name for op in ops if isinstance(op, Pack))
-            name, state = f"compute {', '.join(targets)}", State.COMPUTING
+            steps = (op for op in ops if not isinstance(op, Unpack | Move | Pack | Setup))
+            words = list(dict.fromkeys(getattr(op, "primitive", type(op).__name__.lower()) for op in steps))
+            name, state = f"compute {', '.join(words[:4]) or 'a copy'}" + ", ..." * (len(words) > 4), State.COMPUTING
         case p.Fence():
             name, state = "wait for the packer", State.INPUT
         case p.ScalarCode():

@@ -16,7 +16,7 @@ from typing import Any
 from tilewright.documents import FORMAT
 from tilewright.files import write_text
 from tilewright.report.profiler import Profiler, pack
-from tilewright.report.table import kernel_totals, launch_rows
+from tilewright.report.table import bottleneck_totals, kernel_totals, launch_rows
 from tilewright.report.timeline import State
 from tilewright.report.trace import format_trace
 from tilewright.target import Result
@@ -62,6 +62,7 @@ class Report:
             "machine": self.name,
             "states": list(State),
             "kernels": kernel_totals(self.results),
+            "bottlenecks": bottleneck_totals(self.results),
             "launches": launch_rows(self.results, self.machine, self.profiler.profile_of),
         }
 

@@ -11,7 +11,8 @@ from tilewright.machine.mesh import Mesh
 from tilewright.target import Result
 
 MOST_ROWS = 2000
-_SATURATED = 0.65
+SATURATED = 0.65
+"""The share of its peak from which a resource counts as the limit, as in tt-perf-report."""
 _LINE_CHARACTERS = 2000
 
 
@@ -33,6 +34,13 @@ def kernel_totals(results: Sequence[Result]) -> list[dict[str, Any]]:
     return sorted(totals.values(), key=lambda total: -total["cycles"])
 
 
+def bottleneck_totals(results: Sequence[Result]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for result in results:
+        totals[result.bottleneck] = totals.get(result.bottleneck, 0) + result.cycles
+    return totals
+
+
 def _row(result: Result, machine: object) -> dict[str, Any]:
     row = {name: getattr(result, name) for name in ("kernel", "cycles", "seconds", "bound_cycles", "bottleneck")}
     details, busy = result.details, dict(result.details.get("busy_cycles", {}))
@@ -47,7 +55,7 @@ def _row(result: Result, machine: object) -> dict[str, Any]:
         peak = cores * 2 * TILE**3 / (Fidelity(fidelity).phases * machine.matrix.phase_cycles)
         dram = result.dram_bytes / result.seconds / 1e9 / machine.dram.datasheet_gb_per_s
         matrix = flops / result.cycles / peak
-        bound = ("SLOW", "DRAM", "FLOP", "BOTH")[(dram >= _SATURATED) + 2 * (matrix >= _SATURATED)]
+        bound = ("SLOW", "DRAM", "FLOP", "BOTH")[(dram >= SATURATED) + 2 * (matrix >= SATURATED)]
         row |= {"cores": cores, "dram_share": dram, "bound": bound}
         row |= {"flops": flops, "flops_share": matrix, "fidelity": fidelity} if flops else {}
     return row

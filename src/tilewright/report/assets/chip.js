@@ -4,7 +4,7 @@ const LOAD = ["#dde3ea", "#f0b040", "#d9532c", "#8c1c3a"], WORK = ["#eef4fa", "#
 const CELL = 0.6;
 
 function chipPlot(chip, { networks, buffer }, pixels, focus) {
-  const [width, height] = chip.size, pitch = Math.min(pixels / (width + 0.2), 66), tall = Math.min(pitch, 560 / height);
+  const [width, height] = chip.size, pitch = Math.min(pixels / (width + 0.2), 66), tall = Math.min(1.3 * pitch, 560 / height);
   const spare = (pixels / pitch - width) / 2;
   const made = diagram({ height: Math.round(tall * height), x_range: range(-0.5 - spare, width - 0.5 + spare), y_range: range(height - 0.5, -0.5) });
   const links = chip.links.filter(({ network }) => networks.includes(network));
@@ -25,7 +25,7 @@ function chipPlot(chip, { networks, buffer }, pixels, focus) {
   })), { ...box, line_color: INK, line_width: 0.6, border_radius: 0 });
   const caption = ({ at, load }, text) => ({ x: at[0], y: at[1], text, text_color: load > 0.6 ? "white" : INK });
   if (tall > 30) {
-    label(made, used.map((core) => caption(core, Object.values(core.parts).join(","))), 10);
+    label(made, used.map((core) => caption(core, Object.values(core.parts).join(","))), pitch > 45 ? 10 : 8);
     label(made, banks.map((bank) => caption(bank, `D${bank.number}\n${percent(bank.load)}`)), 9, { text_line_height: 1 });
   }
 

@@ -10,8 +10,10 @@ function memorySection({ title, capacity, buffers }, focus) {
     { title: "Share", value: (b) => b.bytes / capacity, show: percent },
     { title: "Source", text: true, value: (b) => b.where?.[1], show: (_, b) => focus.link(b.where) },
   ];
+  const list = table(largest, columns);
+  list.style.maxHeight = "190px";
   return section(title, el("span.note", {}, `Buffers take ${size(used)} of ${size(capacity)}`),
-    bar(largest.map((b) => [b.bytes / Math.max(capacity, used), color(b), b.name]), "div.bar.tall"), table(largest, columns));
+    bar(largest.map((b) => [b.bytes / Math.max(capacity, used), color(b), b.name]), "div.bar.tall"), list);
 }
 
 function sourceSection(run, profile, focus) {

@@ -51,9 +51,11 @@ function wholeRun(run) {
     { title: "Time / Bound", value: excess, show: times },
   ];
   const kernels = table(run.kernels, columns);
-  kernels.style.maxHeight = "170px";
+  kernels.style.maxHeight = "220px";
+  const limits = Object.entries(run.bottlenecks).sort((a, b) => b[1] - a[1]).slice(0, 4);
+  const limit = ([name, cycles], rank) => [resource(name), cycles / total.cycles, rank ? PALE : HOT, percent(cycles / total.cycles)];
   return el("div.columns", {},
-    section("The whole run", null, againstBound(total), note("Launches run back to back. The host's time between them is not simulated.")),
+    section("The whole run", null, againstBound(total), el("h3", {}, "Time by each launch's bottleneck"), meters(limits.map(limit)), note("Launches run back to back. The host's time between them is not simulated.")),
     section("By kernel", null, bar(run.kernels.map((k) => [k.cycles / total.cycles, color(k), k.kernel]), "div.bar.tall"), kernels));
 }
 
@@ -66,7 +68,7 @@ function launchTable(run, chosen, choose) {
     { title: "Bound", text: true, value: (row) => row.bound, show: (word) => el(`span.tag.${word}`, {}, word),
       help: "DRAM, FLOP or BOTH where that reaches 65% of its peak, and otherwise SLOW" },
     { title: "OP Code", text: true, value: (row) => row.kernel },
-    { title: "Layer", text: true, value: (row) => row.layer },
+    { title: "Layer", text: true, value: (row) => row.layer, show: (name) => el("span", { title: name }, name.length > 34 ? `…${name.slice(-33)}` : name) },
     { title: "Device Time", value: (row) => (row.cycles ? row.seconds : null), show: duration },
     { title: run.launches[0].ii ? "PEs" : "Cores", value: (row) => row.cores },
     { title: "II", value: (row) => row.ii?.join(", ") },

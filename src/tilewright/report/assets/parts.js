@@ -23,8 +23,9 @@ async function unpack(id) {
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const most = (values) => values.reduce((top, value) => Math.max(top, value), 0);
 const distinct = (values) => [...new Set(values)];
-const count = (value) => Math.round(value).toLocaleString("en-US");
-const digits = (value) => value.toLocaleString("en-US", value >= 999 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+const count = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 }).format;
+const threeDigits = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 }).format;
+const digits = (value) => (value >= 999 ? count(value) : threeDigits(value));
 const percent = (share) => `${(100 * share).toFixed(share && share < 0.0995 ? 1 : 0)}%`;
 
 function scaled(value, units) {
@@ -62,22 +63,32 @@ function table(rows, allColumns, { choose, chosen } = {}) {
   const kind = (column) => (column.wrap ? ".wrap" : column.text ? "" : ".number");
   const cell = (row, column, value = column.value(row)) =>
     el(`td${kind(column)}`, {}, value == null ? "" : (column.show ?? String)(value, row));
-  const lines = new Map(rows.map((row) => [row, el("tr", {}, columns.map((column) => cell(row, column)))]));
-  const mark = (row) => lines.forEach((line, other) => line.classList.toggle("chosen", other === row));
-  for (const [row, line] of choose ? lines : []) {
-    Object.assign(line, { className: "choice", tabIndex: 0, onclick: () => (mark(row), choose(row)) });
-    line.onkeydown = (event) => event.key === "Enter" && line.click();
-  }
-  mark(chosen);
-  const body = el("tbody", {}, [...lines.values()]);
-  let sorted = null;
+  const lines = new Map(), body = el("tbody");
+  const pick = (row) => {
+    lines.get(chosen)?.classList.remove("chosen");
+    lines.get((chosen = row)).classList.add("chosen");
+    choose(row);
+  };
+  const line = (row) => {
+    const handlers = choose && { tabIndex: 0, onclick: () => pick(row), onkeydown: ({ key }) => key === "Enter" && pick(row) };
+    const tag = `tr${choose ? ".choice" : ""}${row === chosen ? ".chosen" : ""}`;
+    if (!lines.has(row)) lines.set(row, el(tag, handlers, columns.map((column) => cell(row, column))));
+    return lines.get(row);
+  };
+  // A long table gains its rows as it is scrolled.
+  let order = rows, sorted = null;
+  const grow = () => body.append(...order.slice(body.rows.length, body.rows.length + 60).map(line));
   const sort = (column) => {
     const sign = sorted === column ? 1 : -1, key = (row) => column.value(row) ?? (column.text ? "" : -Infinity);
     sorted = sorted === column ? null : column;
-    body.append(...rows.toSorted((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b)))).map((row) => lines.get(row)));
+    order = rows.toSorted((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
+    body.replaceChildren();
+    grow();
   };
+  grow();
   const heads = columns.map((c) => el(`th${kind(c)}`, { title: c.help ?? "", onclick: () => sort(c) }, c.title));
-  return el("div.scroll", {}, el("table", {}, el("thead", {}, el("tr", {}, heads)), body));
+  const onscroll = ({ target }) => target.scrollHeight - target.scrollTop < 3 * target.clientHeight && grow();
+  return el("div.scroll", { onscroll }, el("table", {}, el("thead", {}, el("tr", {}, heads)), body));
 }
 
 // Plots. A holder is drawn once it is in the page, since Bokeh measures it.
