@@ -25,7 +25,6 @@ from tilewright.mesh.options import Storage
 from tilewright.mesh.target import MeshTarget
 from tilewright.mesh.tensors import Layout
 from tilewright.pipeline.plans import Pins
-from tilewright.pipeline.reference import ReferenceTarget
 from tilewright.pipeline.settings import Settings
 from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
 from tilewright.report.page import Report
@@ -43,6 +42,7 @@ class Program:
     launch: Launch
     executable: Executable
     compile_seconds: float
+    machine_name: str
     machine: Machine | None
 
     @property
@@ -76,7 +76,7 @@ class Program:
         profiler = Profiler(results)
         profiler.watch(self.launch, self.executable, self.machine)
         results.append(self.run(Effects.NONE))
-        return Report(self.machine.name if self.machine else ReferenceTarget.name, self.machine, results, profiler)
+        return Report(self.machine_name, self.machine, results, profiler)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
@@ -138,7 +138,7 @@ class Run:
         _executables.move_to_end(key)
         if len(_executables) > _MOST_EXECUTABLES:
             _executables.popitem(last=False)
-        return Program(launch, _executables[key], time.perf_counter() - start, self.machine)
+        return Program(launch, _executables[key], time.perf_counter() - start, self.name, self.machine)
 
     def _target_for(self, launch: Launch) -> Target:
         """With the launch's pinned plan, and with the tensors that a model keeps in L1."""
