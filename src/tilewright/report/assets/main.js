@@ -22,7 +22,7 @@ async function main() {
   const run = await unpack("run"), launches = sum(run.kernels.map((kernel) => kernel.launches));
   const page = document.querySelector("main"), top = el("div.stack"), details = el("div.stack");
   const title = launches === 1 ? run.kernels[0].kernel : `${count(launches)} launches`;
-  page.append(el("header", {}, el("h1", {}, title), el("span.soft", {}, `on ${run.machine} · all times are simulated`), el("span.brand", {}, "Tilewright")));
+  page.append(el("header", {}, el("h1", {}, title), el("span.soft", {}, `on ${run.machine}${run.kernels[0]?.cycles ? " · all times are simulated" : ""}`), el("span.brand", {}, "Tilewright")));
   let latest;
 
   async function show(row) {

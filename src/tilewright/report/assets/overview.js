@@ -23,7 +23,8 @@ function againstBound(row) {
 }
 
 function verdict(row, profile) {
-  if (!row.cycles) return section("Time", null, el("p", {}, "This machine computes values, and does not time them."));
+  const fact = ([name, text]) => el("p.note", {}, el("b", {}, `${name} `), text);
+  if (!row.cycles) return section("Time", null, el("p", {}, "This machine has no simulated clock."), row.summary.map(fact));
   const busy = Object.entries(row.busy).filter(([, cycles]) => cycles).sort((a, b) => b[1] - a[1]);
   const meter = ([name, cycles]) =>
     [resource(name), cycles / row.cycles, name === row.bottleneck ? HOT : PALE, percent(cycles / row.cycles)];
@@ -31,7 +32,7 @@ function verdict(row, profile) {
   const facts = row.summary.filter(([name]) => name !== "bottleneck");
   const missing = "This launch has no profile. A page keeps those of the programs that take longest; in Python, pass `profile=True` to `tw.simulate`.";
   return el("div.columns.three", {},
-    section("Time", null, againstBound(row), facts.slice(0, 5).map(([name, text]) => el("p.note", {}, el("b", {}, `${name} `), text))),
+    section("Time", null, againstBound(row), facts.slice(0, 5).map(fact)),
     section("Bottleneck", null,
       headline(resource(row.bottleneck), share && `busy ${percent(share)} of the time`),
       meters(busy.map(meter)),
