@@ -15,7 +15,7 @@ from tilewright.frontends.onnx.models import run_model
 from tilewright.pipeline.run import Run
 from tilewright.pipeline.settings import Settings
 
-MATRIX_UNIT = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+MATRIX_UNIT = {"AffineGrid", "Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
 """On a mesh their products are TF32-class, so they get 0.4% of the largest result."""
 
 

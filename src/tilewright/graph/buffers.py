@@ -86,6 +86,16 @@ class Buffer:
         ordered = array.reshape(self.shape)[self._interior()].transpose([*map(self.pieces.index, self._natural())])
         return np.array(ordered.reshape(self.logical), self.element.numpy, order="C")
 
+    def layout(self) -> dict[str, list[int]]:
+        """How to pack it: reshape to `split`, transpose to `order`, and add the margins."""
+        natural = self._natural()
+        return {
+            "shape": list(self.logical),
+            "split": [piece.size for piece in natural],
+            "order": [*map(natural.index, self.pieces)],
+            "margins": [piece.margin for piece in self.pieces],
+        }
+
     def _interior(self) -> tuple[slice, ...]:
         return tuple(slice(piece.size) for piece in self.pieces)
 

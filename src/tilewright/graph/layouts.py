@@ -13,6 +13,7 @@ from typing import cast
 
 from tilewright.graph.buffers import Buffer, Piece
 from tilewright.graph.terms import RANGES, Axis, Read, Reduce, Term, is_dot, volume
+from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
 
 _PRODUCT_VOTES = 1 << 40
@@ -24,6 +25,8 @@ class Orientation:
     def __init__(self, term: Term, indices: Sequence[Expr], tile: int) -> None:
         self._tile, self._votes = tile, Counter[Axis]()
         self._shifted: set[Axis] = set()
+        self._wide = {axis for part in term.walk() if part.dtype is DType.I64 for axis in part.free}
+        """The axes of values that no tile can hold."""
         self._place = {
             axis: float(place) for place, axis in enumerate(axis for index in indices for axis, _ in _by_step(index))
         }
@@ -99,7 +102,7 @@ class Orientation:
                 else:
                     inner, pieces[axis] = axis, Piece(dim, step, axis.extent)
         order = self.ordered(pieces)
-        if self._shifted.intersection(order[-2:]):
+        if self._shifted.intersection(order[-2:]) or self._wide.issuperset(order[-2:]):
             return tuple(pieces[axis] for axis in order)  # Scalar code would only have more to do.
         single = [dim for dim in overrun if len(indices[dim].terms) == 1]
         plain = [pieces[axis].size == axis.extent for axis in order]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.graph.buffers import Buffer
-from tilewright.graph.terms import Axis, Read, Reduce, Term, holds, identity_of, index_call, rewrite, select
+from tilewright.graph.terms import Axis, Read, Reduce, Term, axes_in, holds, identity_of, index_call, rewrite, select
 from tilewright.ir.index import Expr
 
 
@@ -35,7 +35,15 @@ def cover_margins(target: Read, value: Term) -> tuple[Read, Term]:
     axes: dict[str, Expr] = {old: new.index for old, new in longer.items()}
     covered = rewrite(target, axes)
     assert isinstance(covered, Read)
-    return covered, masked(rewrite(value, axes, visit), covered.free, 0)
+    value, outer = rewrite(value, axes, visit), axes_in(covered.indices[:-2]) & ends.keys()
+    if not outer or len(covered.indices[-1].terms) != 1:
+        return covered, masked(value, covered.free, 0)
+    # One mask serves for the columns and for the outer margins: there, the last column lies before the first.
+    (column,) = axes_in(covered.indices[-1:])
+    end = ends.get(column, column.extent)
+    beyond = sum((index_call("max", axis.index + 1 - ends[axis], 0) for axis in outer), Expr())
+    value = select(holds(column.index - end + beyond * end), value, 0)
+    return covered, masked(value, covered.free - outer - {column}, 0)
 
 
 def _with_margins(read: Read, inner: bool = False) -> list[tuple[Axis, Axis]]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -47,8 +49,8 @@ class Step:
 class Model:
     """The kernels that compute some nodes. It serves any inputs of the shapes and types that it was made for."""
 
-    def __init__(self, outputs: Sequence[Node], style: Style) -> None:
-        self.outputs = outputs
+    def __init__(self, outputs: Sequence[Node], style: Style, names: Sequence[str] = ()) -> None:
+        self.outputs, self._names = outputs, names or [f"output{number}" for number in range(len(outputs))]
         self.buffers: dict[Node, Buffer] = {}
         groups = fuse(outputs, style.tile > 1, style.fused)
         kernels = [write_kernel(_name(g), assign(g, self.buffers, style.tile), style.scalar) for g in groups]
@@ -56,12 +58,14 @@ class Model:
         """The buffers that the host fills or reads."""
         used = [buffers.values() for _, buffers in kernels]
         kept, taken = keep_on_chip(used, self.edges, style.cores, style.local_bytes)
+        keys = {buffer: str(number) for number, buffer in enumerate(dict.fromkeys(chain(*used)))}
         self.steps: list[Step] = []
         for number, (group, (kernel, buffers)) in enumerate(zip(groups, kernels, strict=True)):
             resident = frozenset(name for name, buffer in buffers.items() if buffer in kept)
             # Coarse steps let the repeats of a layer share a plan.
             grain = max(style.local_bytes // 8, 1)
-            stage = Stage(_layer(group), number, len(groups), resident, ceil_div(taken[number], grain) * grain)
+            tensors = {name: {"key": keys[buffer], **self._describe(buffer)} for name, buffer in buffers.items()}
+            stage = Stage(_layer(group), number, len(groups), resident, ceil_div(taken[number], grain) * grain, tensors)
             self.steps.append(Step(kernel, buffers, stage))
         self._lookups = [
             (node, indices, allowed)
@@ -69,6 +73,13 @@ class Model:
             for indices, allowed in node.lookups
             if is_index_arithmetic(indices)
         ]
+
+    def _describe(self, buffer: Buffer) -> dict[str, Any]:
+        if buffer.contents is not None or buffer not in self.edges:
+            return {"role": "intermediate" if buffer.contents is None else "weight"}
+        if (node := self.edges[buffer]).formula:
+            return {"role": "output", "name": self._names[self.outputs.index(node)], **buffer.layout()}
+        return {"role": "input", "name": node.layer.name, **buffer.layout()}
 
     def run(self, device: Device, inputs: Mapping[Node, Array]) -> list[Array]:
         self._check_indices(inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -112,6 +112,8 @@ class Stage:
     """The parameters whose tensors are in the cores' own memories."""
     reserved_bytes: int = 0
     """Of each core's memory, for those tensors and for any that other launches will need."""
+    tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For each parameter, which of the model's tensors it is, and how that is laid out."""
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.diagnostics import InputError, Location, suggest
+from tilewright.diagnostics import InputError, Location, PlanError, TilewrightError, suggest
 from tilewright.documents import FORMAT
 from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
 from tilewright.graph.model import Style
 from tilewright.hopper.target import HopperTarget
-from tilewright.ir.launch import Launch
+from tilewright.ir.launch import Launch, Stage
+from tilewright.ir.tle.cutting import cut_launch
 from tilewright.ir.tle.dialect import is_extended
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
@@ -24,6 +25,7 @@ from tilewright.machine.formats import TILE
 from tilewright.mesh.options import Storage
 from tilewright.mesh.target import MeshTarget
 from tilewright.mesh.tensors import Layout
+from tilewright.pipeline.manifests import emit_model
 from tilewright.pipeline.plans import Pins
 from tilewright.pipeline.settings import Settings
 from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
@@ -103,6 +105,7 @@ class Run:
         self._target, self._pins = settings.target(self.machine, None), Pins(settings.plan)
         self._key = repr((self.machine.digest if self.machine else self.name, replace(settings, machine="", plan=None)))
         self._parameters: set[str] = set()
+        self._stages: list[tuple[str, Stage]] = []
         self.is_gpu = isinstance(self._target, HopperTarget)
         """Whether launches come with their warps, and with TLE's operations as they were written."""
         self.style = Style(scalar=isinstance(self.machine, Fabric))
@@ -194,13 +197,39 @@ class Run:
         return self._target.local_bytes
 
     def run(self, launch: Launch) -> None:
-        program = self.compile(launch)
+        programs = self._compile_in_parts(launch)
+        at_risk = [m for m in launch.memories if m.written and launch.has_contents and len(programs) > 1]
+        before = [launch.contents(memory).copy() for memory in at_risk]
+        try:
+            for program in programs:
+                self._run(program)
+        except TilewrightError:
+            for memory, contents in zip(at_risk, before, strict=True):
+                launch.contents(memory)[:] = contents
+            raise
+
+    def _compile_in_parts(self, launch: Launch) -> list[Program]:
+        """A kernel that works in local buffers, and is too large for a core, becomes several launches."""
+        try:
+            return [self.compile(launch)]
+        except PlanError:
+            is_free = launch.kernel.scratch and not self._pins.upcoming(launch.kernel.name)
+            if not (parts := cut_launch(launch) if is_free else []):
+                raise
+        return [program for part in parts for program in self._compile_in_parts(part)]
+
+    def _run(self, program: Program) -> None:
+        launch = program.launch
         folder = f"{len(self.launches):03}-{re.sub(r'[^A-Za-z0-9_]', '_', launch.kernel.name)[:64]}"
         if self._dump:
             program.dump(self._dump / folder)
         if self._emit:
             program.emit(self._emit / folder)
             self._emit_runners_up(program, self._emit / folder)
+            if (stage := launch.stage) and isinstance(self._target, MeshTarget):
+                self._stages[stage.number :] = [(folder, stage)]
+                if len(self._stages) == stage.count:
+                    emit_model(self._emit, self._stages, len(self.launches) - stage.number)
         if self._profiler:
             self._profiler.watch(launch, program.executable, self.machine)
         self.launches.append(program.run(self._effects))
@@ -217,7 +246,7 @@ class Run:
                 executable.emit(program.launch, folder / f"{RUNNER_UP}{number}")
 
     def simulated_seconds(self, launch: Launch) -> float:
-        return self.compile(launch).run(Effects.NONE).seconds
+        return sum(program.run(Effects.NONE).seconds for program in self._compile_in_parts(launch))
 
     def estimated_seconds(self, launch: Launch) -> float:
         return self._target.estimated_seconds(launch)

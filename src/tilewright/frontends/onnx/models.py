@@ -38,7 +38,7 @@ def run_model(
     arrays = _checked(model.graph, inputs, where)
     translator = Translator(_modernised(model, where), arrays, where)
     outputs = translator.translate()
-    results = Model(list(outputs.values()), style).run(device, translator.inputs)
+    results = Model(list(outputs.values()), style, list(outputs)).run(device, translator.inputs)
     return dict(zip(outputs, results, strict=True))
 
 
