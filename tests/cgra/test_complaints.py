@@ -91,12 +91,8 @@ def test_the_configuration_works_on_the_generated_verilog(program, tmp_path):
     assert agree, report
     assert "commands retire in the simulator's cycles" in report and "bytes of DRAM agree" in report
 
-
-def test_the_driver_cross_compiles_for_risc_v(program, tmp_path):
-    pytest.importorskip("amaranth", reason="needs the cgra extra")
-    fabric = load_fabric("fusion").changed({"rows": 1, "columns": 2})
-    assert Recorder(CgraTarget(fabric), tmp_path / "out").matches_gcc(program(PRODUCT))
+    assert Recorder(CgraTarget(fabric), tmp_path / "out").matches_gcc(program(code))
     compiler = f"RISCV_CC={sys.executable} -m ziglang cc -target riscv64-linux-musl"
     subprocess.run(["make", "-s", "driver.o", compiler], cwd=tmp_path / "out" / "0", check=True)
     header = (tmp_path / "out" / "0" / "driver.o").read_bytes()[:20]
-    assert (header[:4], header[18]) == (b"\x7fELF", 243)
+    assert (header[:4], header[18]) == (b"\x7fELF", 243), "the driver cross-compiles for RISC-V"

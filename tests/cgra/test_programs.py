@@ -37,6 +37,21 @@ def test_random_loops_match_gcc_on_random_fabrics(seed):
     assert agrees(text, jury) and not jury.dissent
 
 
+def test_rows_of_eight_take_under_two_cycles_an_iteration(run):
+    code = """for (int i = 0; i <= 64; i++) b[i] = 8 * i;
+        for (int i = 0; i < 64; i++) for (int k = b[i]; k < b[i + 1]; k++) c[i] += a[k] * a[a[k] + 40];"""
+    loop = run(code, n=512).details["loops"][1]
+    assert loop["ii"] == 1 and loop["array_cycles"] < 2 * 512
+
+
+@pytest.mark.parametrize(
+    ("update", "ii"),
+    [("if (a[i] > 0) s = b[i];", 1), ("s = a[i] > 0 ? s + b[i] : i;", 1), ("if (a[i] > s) s = a[i];", 2)],
+)
+def test_conditions_stay_out_of_recurrences(run, update, ii):
+    assert run(f"int s = 3; for (int i = 0; i < n; i++) {{ c[i] = s; {update} }}").details["loops"][0]["ii"] == ii
+
+
 def test_data_larger_than_the_scratchpad_are_staged(run):
     code = """for (int i = 1; i < n - 1; i++) c[i] = a[i - 1] + a[i + 1];
         for (int j = 0; j < 40; j++)
@@ -88,7 +103,8 @@ def test_the_functions_of_libm_match(run):
         ("for (int i = 0; b[i & 63] >= 0; i++) c[0]++;", KernelError, "has not ended"),
     ],
 )
-def test_faults_have_their_line(program, code, error, text):
+def test_faults_have_their_line(program, monkeypatch, code, error, text):
+    monkeypatch.setattr("tilewright.cgra.host.MOST_TRIPS", 10_000)
     with pytest.raises(error, match=text) as caught:
         on_device(program(code), Recorder(CgraTarget(load_fabric("fusion"))))
     assert caught.value.location.line == 6 and caught.value.hint

@@ -14,6 +14,8 @@ from tilewright.cgra.loops.linear import Linear, exactly, linear
 from tilewright.cgra.loops.nest import Access, Loop, Statement
 from tilewright.cgra.loops.values import TRUE, Value, conjuncts
 
+_MOST_OPERATIONS = 200_000
+
 
 @dataclass(frozen=True, eq=False)
 class Site:
@@ -95,11 +97,19 @@ class Meeting:
         for loop, step in zip(reversed(self.common), reversed(self._steps()), strict=True):
             terms.append(f"{weight} * {step}")
             weight *= loop.trips.span[0] if loop.trips else 1
-        return self._least(" + ".join(terms), f"{low} <= d <= {high}")
+        distance = self._least(" + ".join(terms), f"{low} <= d <= {high}")
+        return None if distance is None else max(distance, low)
 
 
 @lru_cache(maxsize=1 << 12)
 def _least(text: str) -> int | None:
-    """The search asks the same questions of each variant of a loop."""
-    points = require("islpy").Set(text)
-    return None if points.is_empty() else int(points.dim_min_val(0).to_python())
+    """The search asks the same questions of each variant of a loop. One that is too hard gets the safe answer, 0."""
+    isl = require("islpy")
+    context = isl.Context()
+    context.set_max_operations(_MOST_OPERATIONS)
+    try:
+        points = isl.Set.read_from_str(context, text)
+        return None if points.is_empty() else int(points.dim_min_val(0).to_python())
+    except isl.Error as error:
+        assert "maximal number of operations" in str(error), text
+        return 0

@@ -17,6 +17,8 @@ from tilewright.ir.dtypes import Array
 
 _EFFORTS = (1, 2, 4, 8)
 _MOST_IIS = 8
+_LONG = 16
+"""Above this II, one more cycle is too small a loss to be worth the greater efforts."""
 _HOPELESS = 12
 """So many faults after an attempt mean that more effort at the same II is wasted."""
 
@@ -41,7 +43,7 @@ def map_graph(graph: Graph, netlist: Netlist, search: Search, limit: int | None 
         if ii > min(limit or fabric.sequencer.stages, fabric.sequencer.stages):
             break
         cycles = dict(zip(graph.edges, latencies(graph, netlist), strict=True))
-        for effort in _EFFORTS:
+        for effort in _EFFORTS[: 2 if ii > _LONG else None]:
             units = np.array([random.choice(np.flatnonzero(row)) for row in problem.able], np.int32)
             times = np.array(earliest_times(graph, cycles, ii), np.int32)
             slots = np.zeros((2, len(netlist.units), period_for(ii, fabric.contexts)), np.int32)
