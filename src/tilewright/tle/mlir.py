@@ -15,7 +15,11 @@ from tilewright.tle.values import builtin, plain, require
 
 TYPES = {
     **{f"i{bits}": getattr(core, f"int{bits}") for bits in (1, 8, 16, 32, 64)},
-    "index": core.int32, "bf16": core.bfloat16, "f16": core.float16, "f32": core.float32, "f64": core.float64,
+    "index": core.int32,
+    "bf16": core.bfloat16,
+    "f16": core.float16,
+    "f32": core.float32,
+    "f64": core.float64,
 }
 _COMPARISONS = {"eq": "__eq__", "ne": "__ne__", "lt": "__lt__", "le": "__le__", "gt": "__gt__", "ge": "__ge__"}
 _Operation = Callable[..., Any]

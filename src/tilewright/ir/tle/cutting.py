@@ -1,0 +1,94 @@
+"""Cuts a launch that is too large for a core into two, between which its local buffers keep their contents."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, StringAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import Pure
+
+from tilewright.ir import dialect as tw
+from tilewright.ir.builder import Builder
+from tilewright.ir.dialect import dtype_of, shape_of
+from tilewright.ir.dtypes import DType
+from tilewright.ir.launch import Launch, Tensor
+from tilewright.ir.passes import run_passes
+from tilewright.ir.text import format_ir
+from tilewright.ir.tle.dialect import Access
+
+_SPILL_COST = 2
+"""A store and a load, against the accesses by which the two parts are unequal."""
+
+
+def cut_launch(launch: Launch) -> list[Launch]:
+    """Two launches that do the same, or none if the kernel is one statement. Values cross through scratch memory."""
+    *ops, _ = launch.kernel.op.body.block.ops
+    written = {view.parameter for memory in launch.memories if memory.written for view in memory.views}
+    again = _repeatable(ops, {value for name, value in launch.kernel.op.arguments.items() if name not in written})
+    weights = [0 if op in again else sum(isinstance(inner, Access) for inner in op.walk()) for op in ops]
+    before = list(itertools.accumulate(weights))
+    effects = [place for place, op in enumerate(ops) if weights[place]]
+    crossing = {place + 1: _crossing(ops, place + 1, again) for place in effects[:-1]}
+    if not crossing:
+        return []
+    cut = min(crossing, key=lambda at: abs(before[at - 1] - before[-1] / 2) + _SPILL_COST * len(crossing[at]))
+    spills = {f"local.{launch.kernel.name}.{number}": value for number, value in enumerate(crossing[cut])}
+    tensors = {name: Tensor((math.prod(launch.grid), *shape_of(v)), _stored(v)) for name, v in spills.items()}
+    arrays = {name: np.zeros(t.shape, t.dtype) if launch.has_contents else t for name, t in tensors.items()}
+    parts = []
+    for number in (1, 2):
+        copies: dict[SSAValue, SSAValue] = {}
+        kernel = launch.kernel.op.clone(copies)
+        kernel.sym_name = StringAttr(f"{launch.kernel.name}.{number}")
+        *own, _ = kernel.body.block.ops
+        for name, value in spills.items():
+            _spill(kernel, own[cut], name, copies[value], launch.grid, saves=number == 1)
+        for place in reversed(range(cut, len(ops)) if number == 1 else range(cut)):
+            if number == 1 or ops[place] not in again:
+                kernel.body.block.erase_op(own[place])
+        run_passes(kernel, ["cse", "dce"])
+        whole, stage = launch.kernel, ("cut", format_ir(kernel))
+        part = replace(whole, op=kernel, digest=f"{whole.digest}.{number}.{cut}", scratch=whole.scratch | set(spills))
+        part = replace(part, stages=lambda whole=whole, stage=stage: [*whole.stages(), stage])  # type: ignore[misc]
+        parts.append(replace(launch, kernel=part, arguments={**launch.arguments, **arrays}))
+    return parts
+
+
+def _repeatable(ops: Sequence[Operation], constants: set[SSAValue]) -> set[Operation]:
+    """What the second part can compute for itself: index arithmetic, and loads of what nothing writes."""
+    found = set()
+    for op in ops:
+        if (op.has_trait(Pure) or isinstance(op, tw.LoadOp)) and not op.regions and constants.issuperset(op.operands):
+            found.add(op)
+            constants.update(op.results)
+    return found
+
+
+def _crossing(ops: Sequence[Operation], cut: int, again: set[Operation]) -> list[SSAValue]:
+    used = {value for op in ops[cut:] for inner in op.walk() for value in inner.operands}
+    return [value for op in ops[:cut] if op not in again for value in op.results if value in used]
+
+
+def _stored(value: SSAValue) -> DType:
+    return DType.I32 if dtype_of(value) is DType.BOOL else dtype_of(value)
+
+
+def _spill(kernel: tw.KernelOp, at: Operation, name: str, value: SSAValue, grid: Sequence[int], *, saves: bool) -> None:
+    block, shape, builder = kernel.body.block, shape_of(value), Builder.ahead_of(at, at.location)
+    kernel.parameters = ArrayAttr([*kernel.parameters, StringAttr(name)])
+    memory = block.insert_arg(tw.BufferType(tw.value_type(_stored(value))), len(block.args))
+    offsets, everywhere = builder.constant(0, DType.I32, shape), builder.constant(1, DType.BOOL, shape)
+    places = [builder.splat(builder.insert(tw.ProgramIdOp(axis)).result, shape) for axis in range(3)]
+    places += [builder.iota(shape, dim) for dim in range(len(shape))]
+    for place, size in zip(places, (*grid, *shape), strict=True):
+        offsets = builder.apply("add", builder.apply("mul", offsets, size), place)
+    if saves:
+        builder.insert(tw.StoreOp(memory, offsets, everywhere, builder.cast(value, _stored(value), "ucast")))
+    else:
+        loaded = builder.insert(tw.LoadOp(memory, offsets, everywhere, builder.constant(0, _stored(value), shape)))
+        value.replace_all_uses_with(builder.cast(loaded.result, dtype_of(value)))
