@@ -78,7 +78,9 @@ class _ScalarPrinter:
         """What lasts from one element to the next: the row that each fetch read last, and each scan's results."""
         fetches: list[Step] = [step for step in code.steps if isinstance(step, Fetch)]
         for step in code.steps:
-            if isinstance(step, Fetch | Deposit):
+            if isinstance(step, Deposit) and (fetch := _fetch_of(step, code)):
+                self.memories[step] = self.memories[fetch]
+            elif isinstance(step, Fetch | Deposit):
                 is_own = isinstance(step, Fetch) and not step.by_lines
                 offset = _WINDOW_BYTES * (fetches.index(step) if is_own else len(fetches))
                 assert code.staging and offset + _WINDOW_BYTES <= code.staging.bytes, "the staging buffer is too small"
@@ -111,6 +113,8 @@ class _ScalarPrinter:
                         _stored(self.values[value], tensor.format),
                     )
                     self.out.line(f"if ({self._guard(step)}) {self.memories[step]}.deposit({', '.join(operands)});")
+                    if [*self.memories.values()].count(self.memories[step]) > 1:
+                        self.out.line("noc_async_write_barrier();")
                 case Report():
                     self.out.line("// A print or an assertion, which only the simulator acts on.")
                 case _:
@@ -177,6 +181,13 @@ class _ScalarPrinter:
             for result, name in zip(carried, step.combined, strict=True):
                 self.out.line(f"{result.text} = {self.values[name].text};")
         self.values = outer | dict(zip(step.names, carried, strict=True))
+
+
+def _fetch_of(deposit: Deposit, code: ScalarCode) -> Fetch | None:
+    """An atomic writes through the row that it holds, or the next element would find the old value there."""
+    fetches = (step for step in code.steps if isinstance(step, Fetch) and not (step.by_lines or deposit.by_lines))
+    place = deposit.tensor, deposit.offset, deposit.mask
+    return next((fetch for fetch in fetches if (fetch.tensor, fetch.offset, fetch.mask) == place), None)
 
 
 def _type(dtype: DType) -> str:
