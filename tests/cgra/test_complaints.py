@@ -78,7 +78,7 @@ def test_the_configuration_works_on_the_generated_verilog(program, tmp_path):
     if not shutil.which("verilator"):
         pytest.skip("needs Verilator")
     # One small fabric, with contexts, a float unit, bank conflicts, staging, a `while` and accesses to DRAM.
-    operations = {"fmul": 3, "itof": 2, "ftoi": 2}
+    operations = {"fmul": 3, "itof": 2, "ftoi": 2, "mul": 2}
     fabric = load_fabric("fusion").changed(
         {"rows": 1, "columns": 2, "contexts": 4, "pe": {"operations": operations, "word_delays": 2, "bit_delays": 4}}
         | {"io": {"word_delays": 2, "bit_delays": 4}, "scratchpad": {"banks": 4, "bank_bytes": 128, "reach": 2}}
@@ -86,6 +86,7 @@ def test_the_configuration_works_on_the_generated_verilog(program, tmp_path):
     code = """for (int i = 0; i < 8; i++) {
             int s = 0; for (int k = 0; k < b[i]; k++) s += (int)(a[k] * 0.5f); c[i] = s; }
         for (int i = 0; i < n; i++) if (a[i] > 9 && b[i] < 20) c[a[i]] = i;
+        for (int i = 0; i < n; i++) b[i] = (a[i] * i + 1) * b[i] ^ i;
         int i = 0; while (a[i] != 60) i++; b[0] = i;"""
     agree, report = on_verilog(program(code), fabric, tmp_path / "build")
     assert agree, report

@@ -35,7 +35,7 @@ def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
     summary.append(
         (
             "array",
-            f"{busy['array']:,} cycles, and {stalls:,} stalled; configurations loaded: {int(counters['loads'].sum()):,}",
+            f"{busy['array']:,} cycles, {stalls:,} more stalled; configurations loaded: {counters['loads'].sum():,}",
         )
     )
     summary += [("dram", f"{far:,} accesses went straight to DRAM, since their data do not fit the scratchpad")] * (

@@ -85,7 +85,7 @@ class PerContext:
             self.block.update(self.plain, Mux(self.clear, 0, value), enable | self.clear)
         else:
             self.block.write(self.cells, context, value, enable)
-            self.block.update(self.written, self.written | 1 << context, enable)
+            self.block.update(self.written.bit_select(context, 1), 1, enable)
             self.block.update(self.written, 0, self.clear)
 
 
