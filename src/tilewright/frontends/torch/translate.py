@@ -73,12 +73,17 @@ def _call(op: Any, name: str, operands: Sequence[Any], named: dict[str, Any], is
         return operands[0].shape[operands[1]] if name == "sym_size" else operands[0].size
     examples = op.meta["val"] if isinstance(op.meta["val"], tuple | list) else [op.meta["val"]]
     dtypes = [dtype_of(example.dtype) for example in examples]
+    function = OPERATORS.get(name) or ELEMENTWISE[name]
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for unknown in () if takes_any else sorted(named.keys() - parameters.keys()):
+        raise UnsupportedError(f"`{unknown}`")
+    if op.target is torch.ops.aten.view.dtype:
+        raise UnsupportedError("")
     if name in OPERATORS:
-        function = OPERATORS[name]
-        wants_type = "result" in inspect.signature(function).parameters
-        results = function(*operands, **named, **({"result": dtypes[0]} if wants_type else {}))
+        results = function(*operands, **named, **({"result": dtypes[0]} if "result" in parameters else {}))
     else:
-        results = elementwise(partial(ELEMENTWISE[name], **named), operands, _promoted(op, name, dtypes[0]), dtypes[0])
+        results = elementwise(partial(function, **named), operands, _promoted(op, name, dtypes[0]), dtypes[0])
     return cast(results, dtypes[0]) if isinstance(results, Node) else list(map(cast, results, dtypes))
 
 
