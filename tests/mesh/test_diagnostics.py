@@ -72,3 +72,27 @@ def test_a_kernel_that_cannot_fit_l1_is_refused():
     assert caught.value.location.file == kernels.__file__
     assert caught.value.hint
     assert (x == 1).all()
+
+
+@triton.jit
+def smooth(x, out, steps):
+    level = 0.0
+    for _ in range(steps):
+        level = level * 0.5 + tl.load(x)
+    tl.store(out, level)
+
+
+def test_work_beyond_the_limits_is_refused_at_once():
+    x = np.ones(1, np.float32)
+    with pytest.raises(tw.TilewrightError, match="steps, and the limit is"), tw.simulate():
+        smooth[(1,)](x, x.copy(), 2**31 - 2)
+    huge = tw.Tensor((1 << 20, 1 << 20), "bf16")
+    with pytest.raises(tw.TilewrightError, match="and the DRAM has 12"):
+        tw.compile(kernels.transpose, (1 << 15, 1 << 15), huge, huge, 1 << 20, 1 << 20, 32)
+
+
+def test_a_launch_with_nothing_to_do_costs_only_the_launch():
+    empty = np.zeros(0, np.float32)
+    with tw.simulate() as run:
+        kernels.axpy[(1,)](empty, empty, empty.copy(), 1.5, 0, 1, 64)
+    assert run.cycles == run.machine.launch_cycles

@@ -28,6 +28,7 @@ from tilewright.mesh.sim.values import Values
 from tilewright.mesh.tasks.graph import TaskGraph
 from tilewright.target import Effects, Result
 
+MAX_FOLLOWED_STEPS = 10**9
 MAX_PEEKS = 1 << 16
 """How often one core may take the same value from data to steer itself. It stops a `while` that never ends."""
 
@@ -41,6 +42,13 @@ def check_accesses(graph: TaskGraph, launch: Launch) -> None:
     scalars = {variable: launch.scalars[name] for variable, (name, _) in graph.scalars.items()}
     check_kernel(_stores(graph), scalars)
     check_loads(graph.analysis.nest, scalars)
+
+
+def _within_limit(program: MeshProgram) -> MeshProgram:
+    if (steps := shortening.steps(program)) > MAX_FOLLOWED_STEPS:
+        message = f"following `{program.name}` takes about {steps:.0e} steps, and the limit is {MAX_FOLLOWED_STEPS:.0e}"
+        raise UnsupportedError(message, program.location, hint="use `tilewright plan`, or a smaller problem")
+    return program
 
 
 def _stores(graph: TaskGraph) -> list[Footprint]:
@@ -62,7 +70,7 @@ class MeshExecutable:
         if depends_on_data(program) or program.scalars:
             return
         if shortening.steps(program) > shortening.LONG_STEPS:
-            monitor = Monitor(short := shortening.for_checking(program), machine, _stores(graph), {})
+            monitor = Monitor(short := _within_limit(shortening.for_checking(program)), machine, _stores(graph), {})
             monitor.finish(execute(short, machine, {}, monitor.observe))
             self._timing = shortening.extrapolate(program, machine)
         else:
@@ -123,7 +131,7 @@ class MeshExecutable:
                 raise UnsupportedError(message, location, hint=hint)
             return values.peek(statement, core)
 
-        timing = execute(self.program, self.machine, launch.scalars, observe, peek)
+        timing = execute(_within_limit(self.program), self.machine, launch.scalars, observe, peek)
         if monitor:
             monitor.finish(timing)
         return timing

@@ -80,6 +80,8 @@ def choose_vector_axes(nest: Nest) -> Choice:
             if all(len(node.free & whole) <= 2 for node in trial.nodes if not isinstance(node, n.Loop)):
                 nest = trial
     best = _choose(nest)
+    if not nest.body:
+        return best
     largest = max(nest.nodes, key=lambda node: size_of(nest, node))
     axes = [axis for axis in best.vector if axis in largest.free]
     if axes and (len(axes) == 1 or min(nest.extents[axis] for axis in axes) < FACE):

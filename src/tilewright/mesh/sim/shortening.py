@@ -15,6 +15,7 @@ from tilewright.ir.index import Expr, call, less
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import program as p
 from tilewright.mesh.program import MeshProgram, Statement
+from tilewright.mesh.scalar_ops import Deposit
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.trace import Timing
 
@@ -25,13 +26,14 @@ _CHECKED_TRIPS = 4
 
 
 def steps(program: MeshProgram) -> float:
-    """Roughly how many statements and packets all the cores go through. A loop of varying length counts once."""
+    """Roughly how many statements and packets all the cores go through. A loop that may end sooner counts once."""
 
     def count(body: Iterable[Statement]) -> float:
         total = 0.0
         for statement in body:
             if isinstance(statement, p.Loop):
-                total += (statement.count.constant if statement.count.is_constant else 1) * count(statement.body)
+                is_fixed = statement.count.is_constant and not any(isinstance(s, p.BreakUnless) for s in statement.body)
+                total += (statement.count.constant if is_fixed else 1) * count(statement.body)
             elif isinstance(statement, p.When):
                 total += count(statement.body) / 4
             else:
@@ -72,7 +74,7 @@ def for_checking(program: MeshProgram) -> MeshProgram:
 
 
 def _writes(statement: Statement) -> bool:
-    return isinstance(statement, p.Write | p.ScalarCode)
+    return isinstance(statement, p.Write) or any(isinstance(step, Deposit) for step in getattr(statement, "steps", ()))
 
 
 def _loops(program: MeshProgram) -> Iterator[p.Loop]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.dialect import dtype_of
 from tilewright.ir.dtypes import DType
 from tilewright.ir.launch import Launch
@@ -16,7 +19,7 @@ from tilewright.mesh.tasks.graph import Compute, TaskGraph
 from tilewright.mesh.tasks.legalize import legalize
 from tilewright.mesh.tasks.placement import Placement
 from tilewright.mesh.tasks.units import Units
-from tilewright.mesh.tensors import Layout
+from tilewright.mesh.tensors import DeviceTensor, Layout
 
 
 def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Options) -> TaskGraph:
@@ -27,6 +30,7 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         body = tuple(map(builder.effect, analysis.nest.body))
         if wide or not any(_holds_integers(task) for task in builder.tasks if isinstance(task, Compute)):
             break
+    _check_room(placement.tensors, machine, launch)
     used = frozenset[str]().union(*(node.free for node in analysis.nest.nodes))
     parameters = enumerate(launch.kernel.op.arguments.items())
     scalars = {runtime_variable(number): (name, dtype_of(value)) for number, (name, value) in parameters}
@@ -51,6 +55,13 @@ def _scratch(launch: Launch, machine: Mesh, options: Options) -> dict[str, Stora
     size = sum(4 * memory.size for memory in launch.memories if memory.name in launch.kernel.scratch)
     fits = 2 * size <= machine.cores * min(machine.l1.core_bytes, options.l1_budget or machine.l1.core_bytes)
     return dict.fromkeys(launch.kernel.scratch, Storage(layout=Layout.L1 if fits else Layout.DRAM))
+
+
+def _check_room(tensors: Iterable[DeviceTensor], machine: Mesh, launch: Launch) -> None:
+    size = sum(tensor.pages * tensor.format.tile_bytes for tensor in tensors if not tensor.layout.in_l1)
+    if size > (room := machine.dram.bank_bytes * len(machine.dram.banks)):
+        message = f"as tiles the tensors take {size / 2**30:,.1f} GiB, and the DRAM has {room / 2**30:,.1f}"
+        raise UnsupportedError(message, launch.kernel.location, hint="launch the kernel on a part at a time")
 
 
 def _holds_integers(task: Compute) -> bool:
