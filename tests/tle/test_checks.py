@@ -154,7 +154,7 @@ def test_a_region_for_another_machine_is_refused():
 class AsWritten:
     """A device that runs each program and partition on its own, with no lowering."""
 
-    is_gpu = True
+    cores, local_bytes, is_gpu = 1, 1, True
 
     def run(self, launch):
         self.kernel = launch.kernel.op

@@ -16,8 +16,9 @@ SQUARE = tw.Tensor((1024, 1024), "bf16")
 
 
 def staged(stages, **pins):
-    """An operand that is kept in L1 has no queue to pin."""
-    plan = {"loads": {name: {"keep": "none", **pins.get(name, {})} for name in ("a_ptr", "b_ptr")}}
+    """An operand that is loaded once, or kept in L1, has no queue to pin."""
+    loads = {name: {"keep": "none", **pins.get(name, {})} for name in ("a_ptr", "b_ptr")}
+    plan = {"blocks": {"k": 128}, "loads": loads}
     return tw.compile(staged_matmul, (8, 8), SQUARE, SQUARE, SQUARE, 1024, 1024, stages, top_k=1, plan=plan)
 
 

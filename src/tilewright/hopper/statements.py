@@ -242,6 +242,8 @@ class Writer:
             self._for(op, names, wanted)
             return
         (verdict,) = tw.yielded(op.condition)
+        if verdict not in op.condition.block.args:
+            refuse(op, "this form of `while`", "carry its condition in a variable")
         with function.block(f"while {names[op.condition.block.args.index(verdict)]}"):
             function.assign(names, self.region(body, wanted))
 

@@ -39,7 +39,7 @@ def check(launch: Launch) -> None:
 
 
 def _check_waits(launch: Launch, kernel: tw.KernelOp) -> bool:
-    """Follow only what decides who waits for whom. Returns whether that depends on the tensors' contents."""
+    """Follow only what decides who waits for whom. Returns whether that depends on run-time values."""
     if not any(isinstance(op, _Sync) for op in kernel.walk()):
         return False
     skeleton = kernel.clone()
@@ -47,6 +47,7 @@ def _check_waits(launch: Launch, kernel: tw.KernelOp) -> bool:
     drop_unread_stores(skeleton, lambda buffer: True)
     ops = list(skeleton.walk())
     reads_data = any(isinstance(op, tle.Access) and not tle.alloc_of(op.buffer) for op in ops)
+    reads_data |= any(skeleton.arguments[name].first_use for name in launch.kernel.dynamic)
     differs = any(isinstance(op, tw.ProgramIdOp) for op in ops)
     count = math.prod(tle.clusters_of(launch)[1]) if differs else 1
     run_clusters(replace(launch, kernel=Kernel(skeleton, "")), range(count))

@@ -38,6 +38,7 @@ class ScalarWriter:
         """What the steps compute."""
         self._span, self._computed, self._dense, self._extents = span, computed, dense, extents
         self._names: dict[Node, str] = {}
+        self._words: dict[str, tuple[str, str]] = {}
         self._count = 0
 
     def _name(self) -> str:
@@ -140,8 +141,10 @@ class ScalarWriter:
 
     def _word_offsets(self, offset: str) -> tuple[str, str]:
         """A 64-bit integer lies in its tensor as two words, the low one first."""
-        low = self._apply("shl", DType.I64, self._apply("cast", DType.I64, offset), self._wide(1))
-        return low, self._apply("add", DType.I64, low, self._wide(1))
+        if offset not in self._words:
+            low = self._apply("shl", DType.I64, self._apply("cast", DType.I64, offset), self._wide(1))
+            self._words[offset] = low, self._apply("add", DType.I64, low, self._wide(1))
+        return self._words[offset]
 
     def _store(self, store: n.Store) -> str:
         """Returns what an atomic found there."""
