@@ -1,4 +1,5 @@
 import ast
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -50,8 +51,8 @@ def compiled(case, *, emulated=True, **options):
 def test_it_compiles_and_its_source_gives_numpys_result(name):
     results, executable = compiled(kernels.CASES[name])
     np.testing.assert_array_equal(*results)
-    ptx = " ".join(executable.compiled.asm["ptx"].split())
-    assert ".target sm_90" in ptx and executable.compiled.asm["cubin"].startswith(b"\x7fELF")
+    ptx = " ".join(executable.compiled.ptx.split())
+    assert ".target sm_90" in ptx and executable.compiled.cubin.startswith(b"\x7fELF")
     assert [word for word in INSTRUCTIONS.get(name, ()) if word not in ptx] == []
 
 
@@ -71,7 +72,7 @@ def test_plain_triton_compiles_too():
 def test_cuda_is_linked():
     pytest.importorskip("ziglang")
     function = kernels.square_plus("cuda", kernels.CUDA)
-    ptx = compiled(lambda: kernels.raw_native(function), emulated=False)[1].compiled.asm["ptx"]
+    ptx = compiled(lambda: kernels.raw_native(function), emulated=False)[1].compiled.ptx
     assert "fma.rn.f32" in ptx and ".extern .func" not in ptx
 
 
@@ -116,3 +117,18 @@ def test_running_needs_a_gpu():
 def test_result_on_a_gpu(name):
     with tw.simulate("hopper"):
         np.testing.assert_array_equal(*kernels.CASES[name]())
+
+
+def test_narrow_elements_out_of_line_are_loaded_at_once():
+    x, y, out = kernels.numbers(3, 1001, dtype=np.float16).copy()
+    _, executable = compiled(lambda: kernels.async_add[4,](x, y, out, 1001))
+    np.testing.assert_array_equal(out, x + y)
+    assert executable.plan["copies"] == [] and "cp.async" not in executable.compiled.ptx
+
+
+def test_the_emulator_notices_a_wait_that_comes_a_stage_early():
+    a, b, c = kernels.matrices()
+    program = tw.compile(kernels.staged_matmul, (2, 2), a, b, c, 128, 160, 3, machine="hopper")
+    source = program.executable.source
+    emulate(replace(source, text=source.text.replace("wait_group(2)", "wait_group(3)")), program.launch)
+    assert (c != a.astype("f4") @ b.astype("f4")).any()

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import multiprocessing
+import os
 import re
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +52,13 @@ ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
+class Binary:
+    ptx: str
+    cubin: bytes
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
 class Source:
     """The kernel takes the launch's memories, then its run-time scalars, then the descriptors."""
 
@@ -62,7 +72,20 @@ class Source:
     libraries: dict[str, str]
     """The LLVM IR of each CUDA function that it calls."""
 
-    def compile(self) -> Any:
+    def compile(self) -> Binary | str:
+        """The binary, or Triton's complaint. It works in a child process, for MLIR floods stderr when a pass fails."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            return child.submit(self._compile_quietly).result()
+
+    def _compile_quietly(self) -> Binary | str:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        try:
+            kernel = self._compile()
+        except (RuntimeError, triton.TritonError) as error:
+            return str(error).strip().splitlines()[-1]
+        return Binary(kernel.asm["ptx"], kernel.asm["cubin"], kernel.metadata.shared)
+
+    def _compile(self) -> Any:
         file = f"<gluon {hashlib.sha256(self.text.encode()).hexdigest()[:16]}>"
         linecache.cache[file] = (len(self.text), None, self.text.splitlines(keepends=True), file)
         scope: dict[str, Any] = {"__name__": "kernel"}

@@ -23,7 +23,7 @@ from tilewright.ir.tle.lowering import check
 from tilewright.target import Effects, Result
 
 if TYPE_CHECKING:
-    from tilewright.hopper.source import Source
+    from tilewright.hopper.source import Binary, Source
 
 _NOMINAL_SECONDS = 1e-6
 """What a tuner is told, so that it has something to divide by."""
@@ -55,15 +55,11 @@ class HopperTarget:
             )
         source = write_source(launch, narrow_copies=True)
         check(launch)
-        try:
-            try:
-                compiled = source.compile()
-            except RuntimeError:  # Only Triton knows whether narrow elements come in aligned runs.
-                compiled = (source := write_source(launch, narrow_copies=False)).compile()
-        except (RuntimeError, triton.TritonError) as error:
-            reason = str(error).strip().splitlines()[-1]
-            raise UnsupportedError(f"Gluon cannot express this kernel: {reason}", where, hint="use a mesh") from error
-        if (needed := compiled.metadata.shared) > self.local_bytes:
+        if isinstance(compiled := source.compile(), str):  # Only Triton knows if narrow elements come in aligned runs.
+            compiled = (source := write_source(launch, narrow_copies=False)).compile()
+        if isinstance(compiled, str):
+            raise UnsupportedError(f"Gluon cannot express this kernel: {compiled}", where, hint="use a mesh")
+        if (needed := compiled.shared_bytes) > self.local_bytes:
             message = f"the kernel needs {needed >> 10} KiB of shared memory, and Hopper has {self.local_bytes >> 10}"
             raise UnsupportedError(message, where, hint="use fewer stages, or smaller buffers")
         return HopperExecutable(source, compiled)
@@ -72,14 +68,14 @@ class HopperTarget:
 @dataclass(frozen=True)
 class HopperExecutable:
     source: Source
-    compiled: Any
+    compiled: Binary
 
     @property
     def plan(self) -> dict[str, Any]:
-        return {"warps": self.source.warps, "shared_bytes": self.compiled.metadata.shared, "copies": self.source.copies}
+        return {"warps": self.source.warps, "shared_bytes": self.compiled.shared_bytes, "copies": self.source.copies}
 
     def run(self, launch: Launch, effects: Effects) -> Result:
-        summary = [("cubin", f"sm_90, {self.source.warps} warps, {self.compiled.metadata.shared:,} bytes shared")]
+        summary = [("cubin", f"sm_90, {self.source.warps} warps, {self.compiled.shared_bytes:,} bytes shared")]
         summary += [("copy", words) for words in self.source.copies]
         seconds = _NOMINAL_SECONDS
         if effects is Effects.ALL and launch.has_contents:
@@ -111,7 +107,7 @@ class HopperExecutable:
         for name, text in (*self.stages(), ("host.py", host)):
             write_text(directory / name, text)
         try:
-            (directory / "kernel.cubin").write_bytes(self.compiled.asm["cubin"])
+            (directory / "kernel.cubin").write_bytes(self.compiled.cubin)
             for stale in ("inputs.npz", "outputs.npz", "timing.json"):
                 (directory / stale).unlink(missing_ok=True)
             if launch.has_contents:
@@ -137,4 +133,4 @@ class HopperExecutable:
 
     def stages(self) -> Sequence[tuple[str, str]]:
         libraries = [(f"{name}.ll", text) for name, text in self.source.libraries.items()]
-        return [("kernel.py", self.source.text), *libraries, ("kernel.ptx", self.compiled.asm["ptx"])]
+        return [("kernel.py", self.source.text), *libraries, ("kernel.ptx", self.compiled.ptx)]
