@@ -47,6 +47,7 @@ def main() -> int:
     parser.add_argument("--machine", default="wormhole")
     parser.add_argument("--filter", "-k", type=re.compile, default="", help="a regular expression over SUITE/CASE")
     parser.add_argument("--size", choices=["small", "realistic"], default="small")
+    parser.add_argument("--time-only", action="store_true", help="compute no floating-point values, and compare none")
     parser.add_argument("--limit", type=float, default=120, help="seconds of CPU allowed to each case")
     parser.add_argument("--save", type=Path, metavar="DIR", help="keep every launch, for `benchmarks.corpus.saved`")
     parser.add_argument("--json", type=Path, metavar="FILE")
@@ -61,12 +62,11 @@ def main() -> int:
     torch.set_num_threads(1)  # A pool of threads does not survive a fork.
     sys.path += [str(sources / SUITES[name][0]) for name in ("flag_gems", "fla")]
     outcomes: dict[str, Outcome] = {}
-    with tempfile.TemporaryDirectory() as cache, tw.simulate(args.machine) as simulation:
+    with tempfile.TemporaryDirectory() as cache, tw.simulate(args.machine, values=not args.time_only) as simulation:
         os.environ.update(GEMS_VENDOR="nvidia", FLAGGEMS_CACHE_DIR=cache)
         matmul(*np.ones((3, 64, 64), np.float32))  # So that each case's process starts with our compiled code loaded.
-        runner = Runner(
-            sources, Inputs(args.size == "realistic"), simulation, args.save and args.save.resolve(), args.limit
-        )
+        inputs, save = Inputs(args.size == "realistic"), args.save and args.save.resolve()
+        runner = Runner(sources, inputs, simulation, save, args.limit, compares=not args.time_only)
         for name, suite in suites.items():
             for module in SUITES[name][1]:
                 importlib.import_module(module)
@@ -100,10 +100,10 @@ def _print_summary(outcomes: dict[str, Outcome]) -> None:
         chosen = [outcome for name, outcome in outcomes.items() if suite in ("", name.partition("/")[0])]
         if chosen:
             verdicts = Counter(outcome.verdict for outcome in chosen)
-            launches = [launch for outcome in chosen if outcome.verdict == "right" for launch in outcome.launches]
+            launches = [launch for outcome in chosen for launch in outcome.launches]
             counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
             kernels = len({launch["kernel"] for launch in launches})
-            print(f"{suite or 'all'}: {counts}; {kernels} kernels in the right cases{_medians(launches)}")
+            print(f"{suite or 'all'}: {counts}; {kernels} kernels ran{_medians(launches)}")
 
 
 def _medians(launches: list[dict[str, Any]]) -> str:

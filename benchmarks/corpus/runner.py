@@ -35,7 +35,7 @@ _PATIENCE = 20
 @dataclass(frozen=True)
 class Outcome:
     verdict: str
-    """right, refused, wrong, crashed or timeout"""
+    """right, timed, refused, wrong, crashed or timeout"""
     reason: str = ""
     launches: list[dict[str, Any]] = field(default_factory=list)
     cpu_seconds: float = 0.0
@@ -49,6 +49,7 @@ class Runner:
     """The open `tilewright.simulate` block."""
     save: Path | None
     limit_seconds: float
+    compares: bool = True
 
     def run(self, case: Case) -> Outcome:
         context = multiprocessing.get_context("fork")
@@ -104,6 +105,8 @@ class Runner:
         results = [result.to_json() for result in self.simulation.launches[earlier:]]
         for result in results if getattr(self.simulation.machine, "name", "") in SUSTAINED else ():
             result["reference_cycles"] = reference_cycles(self.simulation.machine, result["work"])
+        if not self.compares:
+            return Outcome("timed", "", results, time.process_time())
         allowed = tolerance([arguments, actual], multiplies=multiplies)
         fault = disagreement(actual, outputs(reference, arguments, widen=True), allowed)
         return Outcome("wrong" if fault else "right", fault or "", results, time.process_time())

@@ -217,6 +217,7 @@ def _step(step: s.Step, types: dict[str, DType]) -> Iterator[_Piece]:
         case s.Put(value, target):
             yield from _element(types[value], target.buffer.format)
         case s.Deposit(value, tensor):
+            yield None, 48  # For the barrier after an atomic.
             yield from (*_element(types[value], tensor.format), ((s.Deposit, tensor, step.by_lines), 600))
         case s.Get(_, dtype, source):
             yield from _element(dtype, source.buffer.format)

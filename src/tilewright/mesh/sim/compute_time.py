@@ -7,7 +7,7 @@ drains one half of the destination registers while the next section fills the ot
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -168,7 +168,7 @@ class ScalarCost(NamedTuple):
     face_row_dram_bytes: int
 
 
-def scalar_cost(steps: Iterable[scalar_ops.Step], machine: Mesh) -> ScalarCost:
+def scalar_cost(steps: Sequence[scalar_ops.Step], machine: Mesh) -> ScalarCost:
     """Masks are taken to hold, and a fetch that is not known to be contiguous to need a read for every element."""
     unit, noc = machine.scalar, machine.noc
     issue = unit.page_cycles + noc.issue_cycles + unit.sync_cycles
@@ -201,7 +201,9 @@ def scalar_cost(steps: Iterable[scalar_ops.Step], machine: Mesh) -> ScalarCost:
                 cycles[step.contiguous] += step.pitch * (issue + trip)
                 dram_bytes[step.contiguous] += step.pitch * in_dram * size
             case scalar_ops.Deposit():
-                cycles[0] += unit.access_cycles + issue
+                is_atomic = any(isinstance(other, scalar_ops.Fetch) and other.tensor == step.tensor for other in steps)
+                trip = noc.write_cycles + sum(noc.size) * noc.hop_cycles + machine.dram.latency_cycles
+                cycles[0] += unit.access_cycles + issue + is_atomic * trip
                 dram_bytes[0] += 0 if step.tensor.layout.in_l1 else machine.dram.write_alignment
     if by_lines:
         return ScalarCost(0, sum(cycles), 0, sum(dram_bytes))
