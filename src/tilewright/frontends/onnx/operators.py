@@ -345,4 +345,4 @@ def _average_pool(
     strides: Ints = (1,),
 ) -> Node:
     slides = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return windows.average_pool(x, slides, bool(count_include_pad))
+    return windows.average_pool(x, slides, False, math.prod(kernel_shape) if count_include_pad else None)
