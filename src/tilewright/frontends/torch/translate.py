@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,7 @@ def _call(op: Any, name: str, operands: Sequence[Any], named: dict[str, Any], is
         return operands[0].shape[operands[1]] if name == "sym_size" else operands[0].size
     examples = op.meta["val"] if isinstance(op.meta["val"], tuple | list) else [op.meta["val"]]
     dtypes = [dtype_of(example.dtype) for example in examples]
-    function = OPERATORS.get(name) or ELEMENTWISE[name]
+    function: Callable[..., Any] = OPERATORS.get(name) or ELEMENTWISE[name]
     parameters = inspect.signature(function).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     for unknown in () if takes_any else sorted(named.keys() - parameters.keys()):
