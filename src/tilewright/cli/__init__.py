@@ -31,7 +31,10 @@ def machine(name: Annotated[str | None, typer.Argument(metavar="[NAME | FILE]")]
     """List the presets, or validate and show one machine."""
     from tilewright.machine.files import format_machine, load_machine, presets
 
-    print(format_machine(load_machine(name)) if name else "".join(f"{n}\n" for n in (*presets(), "hopper", "reference")), end="")
+    print(
+        format_machine(load_machine(name)) if name else "".join(f"{n}\n" for n in (*presets(), "hopper", "reference")),
+        end="",
+    )
 
 
 @app.command()
