@@ -258,7 +258,9 @@ TW_SHARED void mask(uint32_t tile, int64_t room, uint32_t value) {
 #pragma GCC unroll 0
     for (int vector = 0; vector < VECTORS; vector++) {
         const int32_t first = Down * ((vector & 16) + 2 * (vector & 6)) + Across * (2 * (vector & 8) + (vector & 1));
-        store(0, if_top(place + Lanes(uint32_t(first - limit)), load(0), other));
+        // With no step the test is the same in every lane, which the vendor's compiler crashes on.
+        if constexpr (Down == 0 && Across == 0) store(0, other);
+        else store(0, if_top(place + Lanes(uint32_t(first - limit)), load(0), other));
         sfpi::dst_reg++;
     }
     _llk_math_eltwise_sfpu_done_();
