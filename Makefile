@@ -16,7 +16,7 @@ lint: .venv/everything
 	$(BIN)/lint-imports
 
 bench: .venv/base
-	$(BIN)/python -m benchmarks.mesh
+	$(BIN)/python -m benchmarks.mesh -k '^gemm' --baselines naive --settings vendor
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -51,7 +51,8 @@ def compare(cases: Sequence[Case], machine: Mesh, options: Options, names: Seque
         speed, traffic = (mean(getattr(a, key) / getattr(b, key) for b, a in pairs) for key in ("cycles", "dram_bytes"))
         print(f"- `{name}` takes {speed}x our time and {traffic}x our DRAM traffic")
     peers = [[o[name].cycles / own.cycles for name in PEERS if name in o] for own, o, _ in table]
-    print(f"- the faster peer takes {mean(min(gains) for gains in peers if gains)}x our time")
+    if any(peers):
+        print(f"- the faster peer takes {mean(min(gains) for gains in peers if gains)}x our time")
 
 
 def ablate(cases: Sequence[Case], machine: Mesh, options: Options) -> None:

@@ -49,7 +49,7 @@ def test_a_runs_plans_can_be_pinned(tilewright, tmp_path):
 
 def test_dumped_ir_is_read_by_opt(tilewright, tmp_path):
     tilewright("plan", MATMUL, "--dump-ir", tmp_path / "ir", "--emit", tmp_path / "out", *SMALL)
-    *_, kernel, plan, program = sorted((tmp_path / "ir" / "000-matmul_kernel").iterdir())
+    *_, kernel, _upstream, plan, program = sorted((tmp_path / "ir" / "000-matmul_kernel").iterdir())
     status, text, _ = tilewright("opt", kernel, "--passes", "cse,dce")
     assert (status, kernel.read_text().split() == text.split()[2:-1]) == (0, True)
     assert tilewright("plan", MATMUL, "--plan", plan, *SMALL)[0] == 0

@@ -10,7 +10,7 @@ from benchmarks.silicon.programs import X, Y, assemble, matrix
 from tests.sim.programs import multicast_matmul
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, equal
-from tilewright.machine.files import load_mesh, mesh_presets
+from tilewright.machine.files import load_mesh
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh import program as ir
 from tilewright.mesh.sim.compute_time import sweep_cycles, sweep_stages
@@ -25,7 +25,7 @@ small = st.integers(1, 4)
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
-    st.sampled_from(mesh_presets()),
+    st.sampled_from(["wormhole", "blackhole"]),
     st.tuples(st.integers(1, 8), st.integers(1, 8)),
     st.tuples(small, st.integers(1, 24), small),
     st.sampled_from([Format.FP32, Format.BF16, Format.BFP8, Format.BFP4]),
