@@ -69,6 +69,13 @@ def histogram(x, out):
     tl.atomic_add(out + tl.load(x + tl.program_id(0) * 32 + tl.arange(0, 32)) % 7, 1)
 
 
+@triton.jit
+def above_the_least(x, out):
+    at = tl.program_id(0) * 2048 + tl.arange(0, 32)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    values = tl.load(x + at)
+    tl.store(out + at, values - tl.min(tl.load(x + tl.program_id(0) * 2048 + tl.arange(0, 2048))))
+
+
 @triton.jit(debug=True)
 def talkative(x):
     values = tl.load(x + tl.program_id(0) * 2 + tl.arange(0, 2))
@@ -86,6 +93,7 @@ CASES = {
     halve_until_small: (3, floats(3, 64) * np.float32([[1], [40], [0.01]]), floats(3, 64)),
     locked_sum: (4, floats(4, 64), floats(64), np.zeros(1, np.int32)),
     wide_totals: (3, np.random.default_rng(0).integers(-(2**50), 2**50, (3, 128)), np.array([1, 2**40, -5])),
+    above_the_least: (1, floats(32, 64), floats(32, 64)),
     sort_rows: (3, floats(3, 16), floats(3, 16)),
     dropout: (9, floats(9, 128), floats(9, 128)),
     argmax_rows: (40, floats(40, 64), np.zeros(40, np.int32)),

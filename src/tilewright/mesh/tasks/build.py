@@ -199,11 +199,11 @@ class Builder:
         kept = self._frame(node, like)
         source = self._operand(node.operand, (kept[0] or axis, kept[1]) if kept[1] else (kept[0], axis))
         frame = self._frame(node, source.frame)
-        ops: list[TileOp] = []
-        if axis:
-            way = Direction.DOWN if source.frame[0] == axis else Direction.ACROSS
-            ops = [Collapse(0, node.primitive, way, dtype, location=node.location)]
-            ops += [op for op in spreads(0, frame) if getattr(op, "direction", None) is way]
+        way = Direction.DOWN if source.frame[0] == axis else Direction.ACROSS
+        ops: list[TileOp] = [Collapse(0, node.primitive, way, dtype, location=node.location)] if axis else []
+        # The result must repeat in each direction that has no axis, also where its source had only one valid line.
+        is_uniform = source.task.result.uniform
+        ops += [op for op in spreads(0, frame) if not is_uniform or (axis and getattr(op, "direction", None) is way)]
         own = self.units.format_of(node)
         running = self.units.format_of(n.Constant(0, dtype=dtype))
         task = t.Compute(
