@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from tilewright.diagnostics import UnsupportedError
@@ -39,10 +40,14 @@ def analyse(launch: Launch, online: bool = False) -> Analysis:
     for axis in choice.vector:
         if axis in nest.bound:
             nest = fill_tiles(nest, axis)
-    nest, vector = name_axes(nest, choice.vector)
-    return Analysis(
-        nest, vector, parallel_axes(nest), whole_axes(nest), online or (False if nest.is_flattened else None)
-    )
+    nest, names = name_axes(nest, choice.vector)
+
+    def renamed(axes: Collection[str]) -> tuple[str, ...]:
+        return tuple(new for old, new in names.items() if old in axes and new in nest.axes)
+
+    # These depend on which store is the largest, so they come from the nest as it was before it was padded.
+    parallel, whole = renamed(parallel_axes(choice.nest)), frozenset(renamed(whole_axes(choice.nest)))
+    return Analysis(nest, renamed(choice.vector), parallel, whole, online or (False if nest.is_flattened else None))
 
 
 def _vectorize(launch: Launch, reading: Reading) -> Choice:

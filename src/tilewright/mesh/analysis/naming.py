@@ -16,10 +16,10 @@ def _numbered(letter: str) -> Iterator[str]:
     return itertools.chain([letter], (f"{letter}{number}" for number in itertools.count(2)))
 
 
-def name_axes(nest: Nest, vector: Collection[str]) -> tuple[Nest, tuple[str, ...]]:
+def name_axes(nest: Nest, vector: Collection[str]) -> tuple[Nest, dict[str, str]]:
     """`m`, `n` and `k` for the first dot; `i`, `j`, `i2`... for other vector axes; `b` for scalar axes; `t` for loops.
 
-    Returns the vector axes' new names too.
+    Returns the new names too, by the old, in the order of the new nest's extents.
     """
     names: dict[str, str] = {}
     for dot in nest.all(n.Dot)[:1]:
@@ -42,4 +42,4 @@ def name_axes(nest: Nest, vector: Collection[str]) -> tuple[Nest, tuple[str, ...
     extents = {names[axis]: nest.extents[axis] for axis in order}
     lanes, frozen = (frozenset(names[axis] for axis in axes if axis in names) for axes in (nest.lanes, nest.frozen))
     nest = simplify(replace(nest, extents={**nest.extents, **extents}, lanes=lanes, frozen=frozen), renamed=names)
-    return replace(nest, extents=extents), tuple(names[axis] for axis in order if axis in vector)
+    return replace(nest, extents=extents), {axis: names[axis] for axis in order}
