@@ -4,13 +4,16 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from tilewright.diagnostics import InputError
 from tilewright.jobs import Job
+
+if TYPE_CHECKING:
+    from tilewright.pipeline.run import Run
 
 _MOST_DESCRIBED = 20
 
@@ -60,20 +63,10 @@ def launch_command(values: bool) -> Callable[..., None]:
             float | None, _option("SECONDS", "For a graph: give CP-SAT each II below the mapper's.", "--prove")
         ] = None,
     ) -> None:
-        words, count = arguments or [], len(arguments or []) - context.meta["after_dashes"]
-        job = Job(
-            file,
-            words[: max(count, 0)],
-            words[max(count, 0) :],
-            function,
-            include or (),
-            define or (),
-            inputs,
-            outputs,
-            prove,
-        )
+        words = arguments or []
+        count = max(len(words) - context.meta["after_dashes"], 0)
+        job = Job(file, words[:count], words[count:], function, include or (), define or (), inputs, outputs, prove)
         kind = job.kind()
-        from tilewright.files import write_text
         from tilewright.pipeline.run import Run
         from tilewright.pipeline.settings import Settings
         from tilewright.report import summary
@@ -106,19 +99,27 @@ def launch_command(values: bool) -> Callable[..., None]:
         effects = Effects.ALL if values else Effects.INTEGERS
         run = Run(settings, effects, emit=emit, dump=dump_ir, listener=describe, profile=bool(report or trace))
         status = kind.execute(job, run)
-        if len(run.launches) != 1:
-            print(summary.total(run.launches), file=sys.stderr)
-        if json_file:
-            write_text(json_file, json.dumps(run.to_json(), indent=2) + "\n")
-        if report:
-            run.report().save(report)
-        if trace:
-            run.report().save_trace(trace)
+        _account_for(run, json_file, report, trace)
         if status:
             raise typer.Exit(status)
         run.finish()
 
     return command
+
+
+def _account_for(run: "Run", json_file: Path | None, report: Path | None, trace: Path | None) -> None:
+    """Print the run's total, and write the files that were asked for."""
+    from tilewright.files import write_text
+    from tilewright.report import summary
+
+    if len(run.launches) != 1:
+        print(summary.total(run.launches), file=sys.stderr)
+    if json_file:
+        write_text(json_file, json.dumps(run.to_json(), indent=2) + "\n")
+    if report:
+        run.report().save(report)
+    if trace:
+        run.report().save_trace(trace)
 
 
 def _assignment(text: str) -> tuple[str, str]:

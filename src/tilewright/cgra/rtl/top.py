@@ -5,7 +5,7 @@ from __future__ import annotations
 from amaranth.hdl import ClockSignal, Instance, ResetSignal, Signal
 
 from tilewright.cgra.bits import WORD_BITS, layout_of, words_in
-from tilewright.cgra.netlist import Netlist, P
+from tilewright.cgra.netlist import Netlist, P, Unit
 from tilewright.cgra.rtl.block import Block, Net, PerContext, configuration
 from tilewright.cgra.rtl.scratchpad import Client, build_scratchpad
 from tilewright.cgra.rtl.sequencer import Sequencer
@@ -53,19 +53,7 @@ def build_top(netlist: Netlist) -> Block:
     results, asked = [], block.port("result_slot", 8)
     for index, (unit, (first, fields)) in enumerate(zip(netlist.units, layout.units, strict=True)):
         bits = 1 if "lut" in unit.operations else fabric.word_bits
-        widths = {"stage": fields["stage"][1], "tap_host": bits} | {f"index{port}": 7 for port in unit.ports}
-        widths |= {f"tap{place}": bits for place in range(len(unit.taps))}
-        if unit.group is not None:
-            widths |= {
-                "address": 32,
-                "request": 1,
-                "stores": 1,
-                "stored": bits,
-                "far": 1,
-                "bank": 3,
-                "spread": 2,
-                "size": 2,
-            }
+        widths = _output_widths(unit, bits, fields["stage"][1])
         outputs = {name: Signal(size, name=f"{unit.name}_{name}") for name, size in widths.items()}
         token = sequencer.token(f"{unit.name}_token", outputs["stage"])
         inputs: dict[str, Net] = {
@@ -100,3 +88,13 @@ def build_top(netlist: Netlist) -> Block:
     )
     build_scratchpad(block, fabric, clients, run, advance)
     return block
+
+
+def _output_widths(unit: Unit, bits: int, stage_bits: int) -> dict[str, int]:
+    """By port name. Only a unit that reaches the scratchpad has the ports of a client."""
+    widths = {"stage": stage_bits, "tap_host": bits} | {f"index{port}": 7 for port in unit.ports}
+    widths |= {f"tap{place}": bits for place in range(len(unit.taps))}
+    if unit.group is not None:
+        widths |= {"address": 32, "request": 1, "stores": 1, "stored": bits}
+        widths |= {"far": 1, "bank": 3, "spread": 2, "size": 2}
+    return widths

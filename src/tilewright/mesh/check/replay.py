@@ -10,46 +10,39 @@ They are in one file because numba's cache notices changes only to the file of t
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from numba import njit
 
 from tilewright.ir.dtypes import Array
+from tilewright.jit import inlined
 from tilewright.machine.formats import TILE
 from tilewright.mesh.check.actions import INBOUND, OUTBOUND, Kind
 from tilewright.mesh.check.faults import Fault, ViolationError
 from tilewright.mesh.check.state import EMPTY, NEVER, READY, ROLES, State
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _OUTSIDE, _CUT, _INSIDE = range(3)
 
 
-def _compiled(function: _Function) -> _Function:
-    # Nothing here allocates. Counting references to the state's arrays, or passing them, would outweigh the work.
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, njit(error_model="numpy", **options)(function))
-
-
-@_compiled
+@inlined
 def _fail(run: Any, fault: int, subject: int, number: int, cause: int) -> None:
     run.fault, run.subject, run.number, run.cause = fault, subject, number, cause
     raise ViolationError
 
 
-@_compiled
+@inlined
 def _join(clock: Array, other: Array) -> None:
     for q in range(len(clock)):
         clock[q] = max(clock[q], other[q])
 
 
-@_compiled
+@inlined
 def _fill(cells: Array, value: int) -> None:
     for index in range(len(cells)):
         cells[index] = value
 
 
-@_compiled
+@inlined
 def _distinct(cells: Array) -> int:
     """How many cells need a look: one if they are all alike, as is usual and quick to see, and else all."""
     differences = 0
@@ -61,7 +54,7 @@ def _distinct(cells: Array) -> int:
 # Operations.
 
 
-@_compiled
+@inlined
 def _record(s: State) -> int:
     """A new operation of the current event, complete at once."""
     run = s.run[0]
@@ -72,7 +65,7 @@ def _record(s: State) -> int:
     return int(run.operations - 1)
 
 
-@_compiled
+@inlined
 def _start(s: State, stream: int) -> int:
     """A new operation that is complete at the stream's next barrier."""
     index, p = _record(s), s.run[0].processor
@@ -81,7 +74,7 @@ def _start(s: State, stream: int) -> int:
     return index
 
 
-@_compiled
+@inlined
 def _barrier(s: State, stream: int) -> None:
     run = s.run[0]
     index, s.unfinished[run.processor, stream] = s.unfinished[run.processor, stream], EMPTY
@@ -89,14 +82,14 @@ def _barrier(s: State, stream: int) -> None:
         s.operations[index].done, index = run.now, s.operations[index].previous
 
 
-@_compiled
+@inlined
 def _is_done(s: State, index: int) -> bool:
     """Whether an operation is complete before the current event, however the processors are timed."""
     op = s.operations[index]
     return bool(op.done <= s.clocks[s.run[0].processor, op.owner])
 
 
-@_compiled
+@inlined
 def _has_landed(s: State, index: int) -> bool:
     """The same for a write into this core, which a semaphore that followed it may vouch for."""
     op = s.operations[index]
@@ -106,14 +99,14 @@ def _has_landed(s: State, index: int) -> bool:
 # Queues and their tiles.
 
 
-@_compiled
+@inlined
 def _slot(buffer: Any, core: int, position: int) -> tuple[int, int, int]:
     """A slot's number among those of all the cores, its first tile and the one past its last."""
     first = buffer.first_tile + (core * buffer.slots + position) * buffer.tiles
     return buffer.first_slot + core * buffer.slots + position, first, first + buffer.tiles
 
 
-@_compiled
+@inlined
 def _held(s: State, index: int, producing: bool) -> tuple[int, int, int]:
     """The slot that the current processor has reserved, or has waited for."""
     core = s.run[0].processor // ROLES
@@ -123,14 +116,14 @@ def _held(s: State, index: int, producing: bool) -> tuple[int, int, int]:
     return _slot(s.buffers[index], core, queue.back if producing else queue.front)
 
 
-@_compiled
+@inlined
 def _check_landed(s: State, index: int, tiles: Array) -> None:
     for tile in range(_distinct(tiles)):
         if not _has_landed(s, tiles[tile]):
             _fail(s.run[0], Fault.INCOMPLETE, index, tile, tiles[tile])
 
 
-@_compiled
+@inlined
 def _queue(s: State, a: Any) -> None:
     """To reserve or wait again, with no push or pop between, is to take the same slot."""
     run = s.run[0]
@@ -160,7 +153,7 @@ def _queue(s: State, a: Any) -> None:
             _fill(tiles, EMPTY)
 
 
-@_compiled
+@inlined
 def _block(s: State, a: Any, v: Array, producing: bool) -> int:
     """The first tile of the slot that holds an action's block."""
     run = s.run[0]
@@ -173,7 +166,7 @@ def _block(s: State, a: Any, v: Array, producing: bool) -> int:
     return begin
 
 
-@_compiled
+@inlined
 def _touch(s: State, a: Any, v: Array) -> None:
     """Use, produce or add to a block of tiles. The packer keeps its own order, so only an unpack needs a fence."""
     tiles, scratch = s.tiles[_block(s, a, v, a.kind != Kind.USE) :], s.buffers[a.subject].scratch
@@ -194,7 +187,7 @@ def _touch(s: State, a: Any, v: Array) -> None:
 # Regions and pages.
 
 
-@_compiled
+@inlined
 def _classify(edges: Array, v: Array, row: int, column: int) -> int:
     place = _INSIDE
     for edge in range(len(edges)):
@@ -207,7 +200,7 @@ def _classify(edges: Array, v: Array, row: int, column: int) -> int:
     return place
 
 
-@_compiled
+@inlined
 def _mask(s: State, edges: Array, v: Array, row: int, column: int) -> int:
     """The mask of a cut tile. A region is convex, so each of its rows is one interval."""
     run, new = s.run[0], False
@@ -229,7 +222,7 @@ def _mask(s: State, edges: Array, v: Array, row: int, column: int) -> int:
     return int(run.masks - 1)
 
 
-@_compiled
+@inlined
 def _compare(mask: Array, other: Array) -> tuple[bool, bool]:
     """Whether a mask meets another, and whether it holds all of it."""
     meets, holds = False, True
@@ -239,7 +232,7 @@ def _compare(mask: Array, other: Array) -> tuple[bool, bool]:
     return meets, holds
 
 
-@_compiled
+@inlined
 def _access(s: State, a: Any, page: int, mask: int, operation: int) -> None:
     """Order a transfer after the page's earlier ones, and let it stand for those of its own that it covers."""
     run, writes, place = s.run[0], a.kind == Kind.WRITE, s.tensors[a.other].first_page + page
@@ -261,7 +254,7 @@ def _access(s: State, a: Any, page: int, mask: int, operation: int) -> None:
         before, index = before if old.page < 0 else old, old.next
 
 
-@_compiled
+@inlined
 def _region(s: State, a: Any, v: Array) -> None:
     """Read, write or pad a region. A read's outside tiles hold garbage, which may flow on."""
     run, edges = s.run[0], s.edges[a.first_edge : a.last_edge]
@@ -294,7 +287,7 @@ def _region(s: State, a: Any, v: Array) -> None:
 # Between cores.
 
 
-@_compiled
+@inlined
 def _land(s: State, core: int, index: int, first: int, source: Array, operation: int) -> None:
     """Copy tiles into another core's buffer, from tile `first` of the whole buffer on."""
     run, queue, buffer = s.run[0], s.queues[core, index], s.buffers[index]
@@ -314,7 +307,7 @@ def _land(s: State, core: int, index: int, first: int, source: Array, operation:
         tiles[tile] = EMPTY if source[tile] == EMPTY else operation
 
 
-@_compiled
+@inlined
 def _semaphore(s: State, a: Any, core: int, operation: int) -> None:
     """Set, await, signal or overwrite a core's semaphore. Only signals commute, and only with each other."""
     run, semaphore = s.run[0], s.semaphores[core, a.subject]
@@ -348,7 +341,7 @@ def _semaphore(s: State, a: Any, core: int, operation: int) -> None:
         _join(arrived, clock)
 
 
-@_compiled
+@inlined
 def _transmit(s: State, a: Any, v: Array) -> None:
     """Send data or a semaphore's change to a rectangle of cores, which for a Send or a Signal is one core."""
     run, x, y = s.run[0], v[a.x], v[a.y]
