@@ -78,7 +78,7 @@ def test_capture_keeps_lines_and_stages(tmp_path):
     assert {tw.location_of(op).line for op in reduction.walk()} == {line_with(doubled, "tl.sum")}
     assert {tw.location_of(op).file for op in launch.kernel.op.walk()} == {__file__}
     stages = dict(launch.kernel.stages())
-    assert list(stages) == ["ttir", "translate", "close-inductions", "cse", "dce"]
+    assert list(stages) == ["ttir", "translate", "close-inductions", "cse", "mask-writebacks", "dce"]
     (path := tmp_path / "kernel.mlir").write_text(stages["dce"])
     assert format_ir(parse_ir(path).ops.first) == format_ir(launch.kernel.op)
 

@@ -14,6 +14,7 @@ import triton
 from tilewright.diagnostics import InputError, UnsupportedError
 from tilewright.frontends.triton.addresses import addressed_tensors, hidden_leaves
 from tilewright.frontends.triton.arguments import as_scalar, as_tensor, leaves, slack, widen
+from tilewright.frontends.triton.shapes import with_shapes_fixed
 from tilewright.frontends.triton.translate import Source, translate
 from tilewright.ir.dialect import BufferType, dtype_of
 from tilewright.ir.launch import Argument, Kernel, Launch
@@ -24,7 +25,7 @@ from tilewright.ir.tle.dialect import is_extended
 from tilewright.ir.tle.lowering import lower
 from tilewright.ir.verifier import verify
 
-PIPELINE = ("close-inductions", "cse", "dce")
+PIPELINE = ("close-inductions", "cse", "mask-writebacks", "dce")
 
 
 class Launcher:
@@ -63,6 +64,8 @@ class Launcher:
             launch = replace(launch, kernel=replace(kernel, digest=f"{kernel.digest}/{self.warps}", warps=self.warps))
         elif _is_extended(kernel) and all(launch.grid):
             launch = lower(launch)
+        else:
+            launch = with_shapes_fixed(launch)
         driver.submit(_with_what_it_reads(launch, values))
 
 

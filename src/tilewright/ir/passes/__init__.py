@@ -10,6 +10,7 @@ from tilewright.diagnostics import InputError, suggest
 from tilewright.ir.passes.cse import eliminate_common_subexpressions
 from tilewright.ir.passes.dce import eliminate_dead_code
 from tilewright.ir.passes.inductions import close_inductions
+from tilewright.ir.passes.writebacks import mask_writebacks
 from tilewright.ir.text import format_ir
 from tilewright.ir.verifier import InvalidIR, verify
 
@@ -17,6 +18,7 @@ PASSES: dict[str, Callable[[Operation], None]] = {
     "close-inductions": close_inductions,
     "cse": eliminate_common_subexpressions,
     "dce": eliminate_dead_code,
+    "mask-writebacks": mask_writebacks,
 }
 
 
