@@ -1,71 +1,55 @@
-"""The vendor's element-wise operations, as our lowering of a Triton kernel that takes one tile at a time."""
+"""TTNN's element-wise operations, restated from its unary and binary_ng program factories and their kernels."""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import triton
-import triton.language as tl
-from ml_dtypes import bfloat16
-
 from benchmarks.silicon.cases import FORMATS, Case, nanoseconds, read_rows
-from tilewright import Tensor
-from tilewright.frontends.triton.session import capture
-from tilewright.ir.index import ceil_div
+from benchmarks.silicon.programs import TURN, X, Y, assemble, matrix
+from tilewright.ir.dtypes import DType
+from tilewright.ir.index import Expr, call, ceil_div, less
 from tilewright.machine.files import load_mesh
-from tilewright.machine.formats import TILE, Format
+from tilewright.machine.formats import TILE, Fidelity, Format
 from tilewright.machine.mesh import Mesh
-from tilewright.mesh.lowering import lower
-from tilewright.mesh.options import Accumulate, Options, Storage
-from tilewright.mesh.plan import NO_AXIS, Delivery, Plan, Share
+from tilewright.mesh import program as ir
+from tilewright.mesh.options import Storage
 from tilewright.mesh.program import MeshProgram
-from tilewright.mesh.target import MeshTarget
+from tilewright.mesh.tile_ops import Buffer, Combine, Pack, Setup, Tiles, Unpack, Vector
 
-UNARY, BINARY = ("EXP", "RELU", "ERF"), ("ADD", "SUB", "MUL")
-
-
-@triton.jit
-def elementwise_kernel(a_ptr, b_ptr, c_ptr, OP: tl.constexpr):
-    at = (tl.program_id(0) * 32 + tl.arange(0, 32))[:, None] * 32 + tl.arange(0, 32)[None, :]
-    a = tl.load(a_ptr + at)
-    if OP == "EXP":
-        c = tl.exp(a.to(tl.float32))
-    elif OP == "ERF":
-        c = tl.erf(a.to(tl.float32))
-    elif OP == "RELU":
-        c = tl.maximum(a, 0.0)
-    elif OP == "ADD":
-        c = a + tl.load(b_ptr + at)
-    elif OP == "SUB":
-        c = a - tl.load(b_ptr + at)
-    else:
-        c = a * tl.load(b_ptr + at)
-    tl.store(c_ptr + at, c)
+UNARY = {"EXP": "exp", "RELU": "max", "ERF": "erf"}
+BINARY = {"ADD": "add", "SUB": "sub", "MUL": "mul"}
 
 
 def elementwise(machine: Mesh, op: str, tiles: int, storages: Sequence[Storage]) -> MeshProgram:
-    """TTNN gives each core a run of tiles, and moves them one by one, with a barrier after each."""
-    wide = storages[0].format is Format.FP32
-    tensors = (Tensor((tiles * TILE, TILE), np.float32 if wide else bfloat16) for _ in range(3))
-    options = Options(
-        accumulate=Accumulate.FP32 if wide else Accumulate.BF16,
-        tensors=dict(zip(("a_ptr", "b_ptr", "c_ptr"), storages, strict=True)),
+    """Given how the two operands and the result are stored.
+
+    Each core takes a run of tiles, one at a time, with a barrier after its reads and another after its write. The
+    first cores take one tile more than the rest. Unary operations count the cores by columns, and binary ones by rows.
+    """
+    (width, height), (each, extra) = machine.grid, divmod(tiles, machine.cores)
+    core = X * height + Y if op in UNARY else Y * width + X
+    page, one = core * each + call("min", core, extra) + TURN, ir.Region(1, 1)
+    tensors = [matrix(name, tiles * TILE, TILE, s.format, s.layout) for name, s in zip("abc", storages, strict=True)]
+    a, b, c = (Tiles(Buffer(index, t.name, t.format, 1, slots=2), 1, 1) for index, t in enumerate(tensors))
+    if op in UNARY:
+        vector = Vector(0, UNARY[op], (0,), DType.F32)
+        operands, ops = [a], (Unpack(0, a), Setup(vector), vector)
+    else:
+        operands, ops = [a, b], (Combine(0, BINARY[op], a, b),)
+
+    def for_operands(statement: type[ir.Statement]) -> list[ir.Statement]:
+        return [statement(operand.buffer) for operand in operands]
+
+    reads = [ir.Read(tensor, page, one, operand) for tensor, operand in zip(tensors, operands, strict=False)]
+    sweep = ir.Sweep(1, 1, 1, 1, (*ops, Pack(0, c)))
+    bodies = (
+        (*for_operands(ir.Reserve), *reads, ir.ReadBarrier(), *for_operands(ir.Push)),
+        (*for_operands(ir.Wait), ir.Reserve(c.buffer), sweep, ir.Push(c.buffer), *for_operands(ir.Pop)),
+        (ir.Wait(c.buffer), ir.Write(tensors[2], page, one, c), ir.WriteBarrier(), ir.Pop(c.buffer)),
     )
-    graph = MeshTarget(machine, options).tasks(capture(elementwise_kernel, (tiles,), *tensors, op))
-    axes, height = graph.analysis.nest.axes, min(machine.grid[1], tiles)
-    long = max(axes, key=graph.analysis.nest.extents.__getitem__)
-    delivery = Delivery(share=Share.NONE, processor="reader", depth=2, keep=NO_AXIS)
-    plan = Plan(
-        blocks=dict.fromkeys(graph.analysis.vector, TILE),
-        x=((long, min(machine.grid[0], ceil_div(tiles, height))),),
-        y=((long, height),),
-        waves=(long,),
-        loads={"a_ptr": delivery, "b_ptr": delivery},
-        stores={"c_ptr": 2},
-    )
-    return lower(graph, plan, machine)
+    code = ([ir.Loop(str(TURN), Expr(each) + less(core, extra), body)] for body in bodies)
+    return assemble(machine.grid, *code, fidelity=Fidelity.HIFI4, wide=storages[0].format is Format.FP32)
 
 
 def count_tiles(shape: str) -> int:

@@ -21,8 +21,7 @@ def value_of(machine: Mesh, field: str) -> float:
 
 def scaled(machine: Mesh, fields: Sequence[str], logs: Sequence[float]) -> Mesh:
     """Multiply each field by the exponential of its log, to three figures and within the field's limits."""
-    limits = dict.fromkeys(("sustained_clock", "dram.turnaround_share", "noc.stalled_share"), 1.0)
-    limits["noc.merge_penalty"] = 0.6  # More gains little, and makes congested writes slow to simulate.
+    limits = dict.fromkeys(("sustained_clock", "dram.turnaround_share"), 1.0)
     limits["dram.sustained_gb_per_s"] = machine.dram.datasheet_gb_per_s
     for field, log in zip(fields, logs, strict=True):
         value = float(f"{min(value_of(machine, field) * np.exp(log), limits.get(field, np.inf)):.3g}")

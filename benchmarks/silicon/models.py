@@ -31,14 +31,26 @@ def operations(path: Path) -> Iterator[Case]:
         grid = _GRIDS.get(max(int(other["cores"]) for other in rows if other["file"] == row["file"]))
         if not grid or float(row["kernel_ns_max"]) > 2 * float(row["kernel_ns_min"]):
             continue
-        machine, is_matmul = load_mesh(row["arch"]).with_cores(*grid), row["op"] == "Matmul"
+        machine, is_matmul = _card(row["file"], load_mesh(row["arch"])).with_cores(*grid), row["op"] == "Matmul"
         if program := (_matmul if is_matmul else _elementwise)(row, machine):
             group = f"models: {'matmul' if is_matmul else 'element-wise'} on {grid[0]}x{grid[1]}"
             name = " ".join(
                 [_primitive(row), *(row[key] for key in ("in0_shape", "in1_shape", "in0_dtype", "in0_mem"))]
             )
-            simulate = partial(nanoseconds, program, grid, False)
+            simulate = partial(_nanoseconds, row["file"], program, grid)
             yield Case(row["arch"], group, name, float(row["kernel_ns_median"]), simulate)
+
+
+def _card(log: str, machine: Mesh) -> Mesh:
+    """A p100 has seven of the eight banks. Which one a card lacks is not recorded, so we take the last."""
+    if "p100" not in log:
+        return machine
+    dram, share = machine.dram, 1 - 1 / len(machine.dram.banks)
+    return machine.changed({"dram": {"banks": dram.banks[:-1], "sustained_gb_per_s": share * dram.sustained_gb_per_s}})
+
+
+def _nanoseconds(log: str, program: MeshProgram, grid: tuple[int, int], machine: Mesh) -> float:
+    return nanoseconds(program, grid, False, _card(log, machine))
 
 
 def _storages(row: Row, *names: str) -> list[Storage]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.silicon import elementwise, matmuls, models, network
+from benchmarks.silicon import elementwise, latencies, matmuls, models, network
 from benchmarks.silicon.cases import Case, read_rows
 from tilewright.diagnostics import InputError, Location
 
@@ -23,8 +23,7 @@ UNFITTED = {
     "matrix.product_cycles": 1.0,
     "matrix.section_cycles": 40.0,
     "unpack.bytes_per_cycle": 64.0,
-    "noc.merge_penalty": 0.5,
-    "noc.stalled_share": 1.0,
+    "dram.queue_bytes": 4096.0,
 }
 """The fields that GEMMs tell, with the peak rates and round guesses from which cross-validation starts."""
 
@@ -32,14 +31,14 @@ UNFITTED = {
 SUITES = (
     Suite(
         "cycles_64B",
-        network.latencies,
+        latencies.latencies,
         ("noc.read_cycles", "noc.write_cycles", "noc.issue_cycles", "dram.latency_cycles"),
     ),
     Suite("tensix_tiles", network.wormhole_dram_rates, ("dram.sustained_gb_per_s",)),
     Suite("agg_bytes_per_cycle", network.blackhole_dram_rates),
     Suite("span_cycles", network.traces),
     Suite("time_ns", matmuls.gemms, tuple(UNFITTED)),
-    Suite("shape", elementwise.exponentials, ("vector.float_cycles.exp", "dram.turnaround_share")),
+    Suite("shape", elementwise.exponentials, ("vector.float_cycles.exp", "dram.turnaround_share", "dram.queue_bytes")),
     Suite("program_config", models.operations),
 )
 

@@ -57,7 +57,9 @@ class Dram(Record):
     latency_cycles: Cycles
     """What an access takes beyond one to a core's L1 at the same position."""
     access_cycles: Cycles
-    """The least that an access takes of its bank, however few its bytes."""
+    """The least that a read takes of its bank, however few its bytes."""
+    queue_bytes: Amount = 4096
+    """How far a bank may fall behind with its writes before the next one keeps its route waiting."""
     turnaround_share: Share
     """The share of its rate that a bank keeps for a write that follows a read, or a read that follows a write."""
     read_alignment: Count
@@ -91,13 +93,22 @@ class Noc(Record):
     header_bytes: Amount
     """What each packet takes of a link beyond its data."""
     buffer_bytes: Amount
-    """What a router holds of a stalled reply or multicast. The rest, or all of a write, keeps its route busy."""
-    merge_penalty: Annotated[float, Field(strict=True, ge=0, le=1)]
-    """The share by which a write's wait grows for each busy link that it joins, as routers take inputs in turn."""
-    stalled_share: Share
-    """The share of a link's rate that a write keeps if it has had to wait for the link."""
+    """What a router holds of a stalled multicast. The rest keeps its tree busy."""
+    reply_channels: Literal[1, 2] = 2
+    """How many replies to reads may share a link at once. Writes take turns."""
+    router_requests: Count = 15
+    """How many read requests can wait at each input of a router."""
+    port_requests: Count = 16
+    """How many a core's or a bank's port accepts before it has answered them."""
     linked_multicast: bool
     """Whether a multicast's packets share one reservation of their tree, or each makes its own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _forget(cls, table: Any) -> Any:
+        """Stored files may have two fields that stood in for the channels, which are now simulated."""
+        retired = ("merge_penalty", "stalled_share")
+        return {key: table[key] for key in table if key not in retired} if isinstance(table, dict) else table
 
 
 class Limits(Record):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from functools import cache
 
@@ -25,7 +24,7 @@ _Work = tuple[object, float]
 
 FRICTION = {
     "reading": 0.58,  # The share of the busiest link's load that a read waits for, on top of its own time.
-    "writing": 1.12,  # The same for a write, before the machine's own penalty.
+    "writing": 1.22,  # The same for a write.
     "banking": 0.38,  # The same for the busiest bank's load.
     "turning": 5.6,  # Times the banks' turnarounds, which also stall the links that lead there.
     "sending": 0.63,  # The share of other multicasts on a link that one waits for.
@@ -50,7 +49,6 @@ class Rates:
             if tensor.layout.in_l1
         )
         values = FRICTION | {
-            "writing": FRICTION["writing"] / math.sqrt(noc.stalled_share),
             "banks": len(machine.dram.banks),
             "linked": noc.linked_multicast,
             "unit": machine.matrix.tiles,

@@ -14,7 +14,7 @@ from tilewright.jit import cached, digest
 from tilewright.machine.mesh import Mesh
 from tilewright.machine.routing import routes
 from tilewright.mesh.program import MeshProgram, Role
-from tilewright.mesh.sim.clock import agenda, layout
+from tilewright.mesh.sim.clock import agenda, channels, layout
 from tilewright.mesh.sim.clock.bytecode import CORE_X_REGISTER, CORE_Y_REGISTER, Assembly
 from tilewright.mesh.sim.clock.layout import Code, Log, Op, State, Status
 from tilewright.mesh.sim.clock.processor import advance
@@ -113,6 +113,8 @@ def _start(program: MeshProgram, machine: Mesh, assembly: Assembly) -> State:
     run = np.zeros(1, layout.RUN)
     run["spare"] = 1  # Packet 0 stands for none.
     buffers = max((buffer.index + 1 for buffer in program.buffers), default=0)
+    requests = np.zeros(2 * tables.links + ports, layout.BUFFER)
+    requests["slots"] = np.repeat([machine.noc.router_requests, machine.noc.port_requests], [2 * tables.links, ports])
     return State(
         run=run,
         constants=_constants(program, machine),
@@ -124,11 +126,13 @@ def _start(program: MeshProgram, machine: Mesh, assembly: Assembly) -> State:
         queues=np.zeros((cores, buffers), layout.QUEUE),
         slots=np.zeros((cores, assembly.slots)),
         semaphores=np.zeros((cores, program.semaphores), layout.SEMAPHORE),
-        paths=tables.paths,
+        lanes=channels.lanes(tables),
         hops=tables.hops,
+        channels=channels.idle_channels(tables.links, machine.noc.reply_channels),
+        buffers=requests,
         links=np.zeros(tables.links + len(machine.dram.banks), layout.LINK),
         ports=np.zeros(ports, layout.PORT),
-        trees=np.empty((ports, tables.links // len(tables.networks)), np.int32),
+        trees=np.empty((ports, tables.links // len(tables.networks)), np.uint16),
         packets=np.zeros(len(actors) * sum(layout.WINDOWS) + 2, layout.PACKET),
     )
 
@@ -142,6 +146,7 @@ def _constants(program: MeshProgram, machine: Mesh) -> Array:
         "cores": machine.cores,
         "endpoints": len(tables.positions),
         "links": tables.links,
+        "route_length": tables.paths.shape[-1] + 1,
         "link_cycles": 1 / machine.link_bytes_per_cycle(0),
         "last_link_cycles": 1 / machine.link_bytes_per_cycle(-1),
         "bank_cycles": 1 / machine.bank_bytes_per_cycle,
@@ -161,10 +166,13 @@ def _timing(state: State, code: Code, machine: Mesh) -> Timing:
     stuck = last["op"] != Op.HALT
     busy = {"dram": state.links["busy"][-banks:].max(), "noc": state.links["busy"][:-banks].max()}
     busy |= zip(_UNITS, state.busy.max(axis=0), strict=True)
+    clocks = np.column_stack([processors["time"], processors["packed"], state.traffic["done"]])
+    ends = clocks.reshape(len(state.queues), -1).max(axis=1)
     return Timing(
-        cycles=int(np.ceil(max(processors["time"].max(), processors["packed"].max(), state.traffic["done"].max()))),
+        cycles=int(np.ceil(ends.max())),
         dram_bytes=int(state.run[0]["dram_bytes"]),
         busy_cycles={name: float(cycles) for name, cycles in busy.items()},
         blocked=tuple(zip(last["statement"][stuck].tolist(), processors["core"][stuck].tolist(), strict=True)),
         link_cycles=state.links["busy"].copy(),
+        core_cycles=ends,
     )

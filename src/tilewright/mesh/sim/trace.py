@@ -47,3 +47,5 @@ class Timing:
     """The statement and core of each processor that never finished. If there are any, the program deadlocked."""
     link_cycles: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0), compare=False, repr=False)
     """How long each link of `machine.routing` was busy, and after those each DRAM bank."""
+    core_cycles: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0), compare=False, repr=False)
+    """When each core finished."""

@@ -61,7 +61,7 @@ READS, WRITES = 0, 1
 WINDOWS = (256, 2)
 """How many of a processor's packets may be waiting to leave, by direction, before it stalls.
 
-Reads wait at their sources, and the network interface counts them in 8 bits. Writes wait in its command buffer.
+The network interface counts reads in 8 bits, wherever they wait. Writes wait in its command buffer.
 """
 UNPACKER, MATRIX, VECTOR, PACKER, SCALAR, ISSUE = range(6)
 """The units whose work is counted."""
@@ -75,25 +75,33 @@ TENSOR = record("columns shard_rows shard_columns across first count")
 SWEEP = record("sections", "setup math lead tail pack unpack_busy matrix_busy vector_busy")
 SCALAR_COST = record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
 CONSTANTS = record(
-    "width height grid_x cores endpoints links packet_bytes linked_multicast",
-    "link_cycles last_link_cycles bank_cycles header_bytes buffer_cycles "
-    "hop_cycles read_cycles write_cycles dram_cycles merge_penalty "
-    "stalled_share access_cycles turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
+    "width height grid_x cores endpoints links route_length packet_bytes linked_multicast router_requests",
+    "link_cycles last_link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles "
+    "dram_cycles access_cycles queue_bytes turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
 )
 
-# The state. `time` is the processor's clock, or for the compute processor its unpacker's. `tile` and `part` say how
-# far it is through a transfer. `packed` is when the packer ended its last section, and `drained` the one before.
-PROCESSOR = record("pc core endpoint network awaits tile part", "time start math packed drained")
-TRAFFIC = record("waiting", "done")
+# The state. `time` is the processor's clock, or for the compute processor its unpacker's. `packed` is when the
+# packer ended its last section, and `drained` the one before. `row`, `column` and `part` say how far it is through a
+# transfer, whose next packet has a `size` and an `other` end once they have been worked out.
+PROCESSOR = record("pc core endpoint network awaits row column part size other", "time start math packed drained")
+# Of the packets that are `waiting`, the `unsent` are requests that have not got past their first router.
+TRAFFIC = record("waiting unsent", "done")
 QUEUE = record("pushed popped")
 SEMAPHORE = record("value", "time")
 # A link's `mark` is the last multicast tree to list it. A bank's says whether it was last written.
 LINK = record("mark", "free busy")
+# When a lane's one or two channels are free, and the `first` and `last` of the ports that wait for one, as actors.
+CHANNELS = record("first last", "early late")
+# It holds requests from `head` to `tail`. The buffers that wait for room in it are a list from `first` by `behind`,
+# both of which count from 1, to `last`. It last let out a request `toward` another.
+BUFFER = record("count slots first last behind head tail toward")
 # `tree` is the multicast instruction and corner whose links the port has listed. `linked` says that it holds them.
-PORT = record("head tail tree corner tree_links depth linked", "time")
-# A multicast's `target` is its lowest corner. `value` is a semaphore's, or how often a write has given way.
-PACKET = record("next processor pc target bytes value", "ready")
-RUN = record("steps limit events values spare marks processor", "dram_bytes")
+# Its `head` packet has `held` channels, and a bank has `fetched` its data. The port `behind` it wants the same channel.
+PORT = record("head tail held behind tree corner tree_links depth trip linked", "time fetched")
+# A multicast's `target` is its lowest corner, and `value` is a semaphore's. A request is at a `place` on its `route`.
+PACKET = record("next processor pc port target bytes value route place", "ready")
+# `buffered` counts the read requests that wait in routers.
+RUN = record("steps limit events values spare marks processor buffered", "dram_bytes")
 
 
 class Code(NamedTuple):
@@ -119,8 +127,12 @@ class State(NamedTuple):
     slots: Array
     """By core, when each slot was last pushed or popped."""
     semaphores: Array
-    paths: Array
+    lanes: Array
     hops: Array
+    channels: Array
+    """By direction and lane."""
+    buffers: Array
+    """Each lane's, and then each port's."""
     links: Array
     """The network's, and then each DRAM bank as one more."""
     ports: Array

@@ -66,14 +66,14 @@ def _take_turn(state: State, code: Code, log: Log, actor: int) -> int:
             outcome = _attempt(state, code, actor, instruction)
             if outcome == FAULTED:
                 return Status.NO_SUCH_CORE.value
+            if outcome == BLOCKED:
+                agenda.schedule(state.agenda, actor, agenda.NEVER)
             if outcome != DONE:
-                key = agenda.key_of(actor, processor.time) if outcome == YIELDED else agenda.NEVER
-                agenda.schedule(state.agenda, actor, key)
                 return Status.FINISHED.value
             if len(log.core):
                 _record(run, code, log, processor, registers)
             processor.pc += 1
-            processor.tile, processor.part, processor.start = 0, 0, -1.0
+            processor.row, processor.column, processor.part, processor.start = 0, 0, 0, -1.0
 
 
 @inlined
@@ -153,7 +153,7 @@ def _attempt(state: State, code: Code, actor: int, instruction: Any) -> int:
 
 @inlined
 def _is_next(state: State, actor: int) -> bool:
-    """Whether no other actor is due before this processor's clock."""
+    """Whether no other actor is due before this processor's clock, for which its turn is now booked."""
     key = agenda.key_of(actor, state.processors[actor].time)
     if state.agenda[1] != key:
         agenda.schedule(state.agenda, actor, key)
@@ -243,39 +243,44 @@ def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
     registers, direction = state.registers[actor], READS if op == Op.READ else WRITES
     traffic = state.traffic[actor, direction]
     while True:
-        if op <= Op.WRITE:
-            other, size, cycles = _next_page(constants, code, processor, instruction, registers)
-        else:
-            other, size, cycles = _next_message(constants, processor, instruction, registers)
-        if other < 0:
-            return FAULTED
+        other, size = processor.other, processor.size
         if not size:
-            return DONE
+            if op <= Op.WRITE:
+                other, size = _next_page(constants, code, processor, instruction, registers)
+            else:
+                other, size = _next_message(constants, processor, instruction, registers)
+            if other < 0:
+                return FAULTED
+            if not size:
+                return DONE
+            processor.other, processor.size = other, size
+        is_full = traffic.waiting >= WINDOWS[direction] or traffic.unsent >= constants.router_requests
         # A read's request leaves by the same port as the writes before it.
-        if traffic.waiting >= WINDOWS[direction] or (op == Op.READ and state.traffic[actor, WRITES].waiting):
+        if is_full or (op == Op.READ and state.traffic[actor, WRITES].waiting):
             processor.awaits = agenda.on_traffic(actor)
             return BLOCKED
         if not _is_next(state, actor):
             return YIELDED
+        cycles = constants.issue_cycles + (constants.page_cycles if op <= Op.WRITE else 0.0)
         processor.time += cycles
         processor.part += 1
+        processor.size = 0
         state.busy[actor, layout.ISSUE] += cycles
         state.run[0].steps += 1
         if op == Op.SIGNAL:
             _signal(state, actor, instruction.a, other)
         else:
             traffic.waiting += 1
-            source, target = (other, processor.endpoint) if op == Op.READ else (processor.endpoint, other)
             value = state.semaphores[processor.core, instruction.a].value if op == Op.MULTICAST_SEMAPHORE else 0
-            network.post(state, actor, source, target, size, value)
+            network.post(state, actor, other, size, value, op == Op.READ)
 
 
 @inlined
-def _next_page(constants: Any, code: Code, processor: Any, instruction: Any, registers: Array) -> tuple[Any, Any, Any]:
-    """The other endpoint, the bytes and the cycles to issue of a transfer's next packet. No bytes: there is none."""
+def _next_page(constants: Any, code: Code, processor: Any, instruction: Any, registers: Array) -> tuple[Any, Any]:
+    """The other endpoint and the bytes of a transfer's next packet. No bytes: there is none."""
     region, tensor = code.regions[instruction.a], code.tensors[instruction.b]
-    while processor.tile < region.rows * region.columns:
-        row, column = divmod(processor.tile, region.columns)
+    while processor.row < region.rows and region.columns:
+        row, column = processor.row, processor.column
         kind = regions.classify(code, region, registers, row * TILE, column * TILE)
         size = 0
         if kind == regions.CUT and instruction.op == Op.WRITE:
@@ -288,20 +293,21 @@ def _next_page(constants: Any, code: Code, processor: Any, instruction: Any, reg
             size = min(region.tile_bytes - processor.part * constants.packet_bytes, constants.packet_bytes)
         if size > 0:
             page = registers[instruction.c] + row * tensor.columns + column
-            return regions.home(tensor, page), size, constants.issue_cycles + constants.page_cycles
-        processor.tile, processor.part = processor.tile + 1, 0
-    return 0, 0, 0.0
+            return regions.home(tensor, page), size
+        is_last = column + 1 >= region.columns
+        processor.row, processor.column, processor.part = row + is_last, 0 if is_last else column + 1, 0
+    return 0, 0
 
 
 @inlined
-def _next_message(constants: Any, processor: Any, instruction: Any, registers: Array) -> tuple[Any, Any, Any]:
+def _next_message(constants: Any, processor: Any, instruction: Any, registers: Array) -> tuple[Any, Any]:
     """The same for an instruction that names cores. The endpoint is -1 if the program does not have them."""
     x, y = registers[instruction.b], registers[instruction.c]
     if x < 0 or y < 0 or x > constants.width - instruction.d or y > constants.height - instruction.e:
-        return -1, 0, 0.0
+        return -1, 0
     size = instruction.a if instruction.op == Op.SEND or instruction.op == Op.MULTICAST else _SEMAPHORE_BYTES
     size = min(size - processor.part * constants.packet_bytes, constants.packet_bytes)
-    return y * constants.grid_x + x, max(size, 0), constants.issue_cycles
+    return y * constants.grid_x + x, max(size, 0)
 
 
 @inlined
