@@ -8,6 +8,7 @@ from triton import cdiv, next_power_of_2
 
 import tilewright as tw
 from examples import attention as attention_example
+from examples import decode as decode_example
 from tests.mesh import kernels
 from tilewright.frontends.triton.session import capture
 from tilewright.machine.files import load_mesh
@@ -183,16 +184,41 @@ def attention(draw):
     return Case(attention_example.attention_kernel, (cdiv(length, 64), 2 * group), arguments, expected, 0.008)
 
 
+def decode(draw):
+    """Lengths that only the data knows, some of them 0, with NaN in the rest of the cache."""
+    batch, heads, group, size = draw.choice(1, 3), draw.choice(1, 2), draw.choice(1, 4), draw.choice(32, 64)
+    capacity = 32 * draw.choice(1, 5, 12)
+    q, out = draw.tensor(batch, heads * group, size), draw.tensor(batch, heads * group, size)
+    k, v = draw.tensor(batch, heads, capacity, size), draw.tensor(batch, heads, capacity, size)
+    lengths = np.clip(draw.random.integers(-capacity // 4, capacity + 8, batch, np.int32), 0, capacity)
+    expected = decode_example.reference(q, k, v, np.maximum(lengths, 1)) * (lengths > 0)[:, None, None]
+    for sequence, length in enumerate(lengths):
+        k[sequence, :, length:] = v[sequence, :, length:] = np.nan
+    arguments = (q, k, v, lengths, out, size**-0.5, capacity, group, size, 16, draw.choice(16, 128))
+    return Case(decode_example.decode_kernel, (heads, batch), arguments, {"out_ptr": wide(expected)[0]}, 0.008)
+
+
+def triangular_matmul(draw):
+    m, n, block, strict = draw.size(), draw.size(), draw.choice(16, 64), draw.choice(0, 1)
+    a, b, c = draw.tensor(m, m), draw.tensor(m, n), draw.tensor(m, n)
+    expected = {"c": np.tril(wide(a)[0], -strict) @ wide(b)[0] + wide(c)[0]}
+    return Case(
+        kernels.triangular_matmul, (cdiv(m, block), cdiv(n, block)), (a, b, c, m, n, strict, block), expected, 0.004
+    )
+
+
 KINDS = [
     grouped_matmul, batched_matmul, descriptor_matmul, axpy, softmax, rms_norm, shuffle_rows,
     row_cumsum, block_maxima, transpose, column_sums, embedding, attention,
 ]  # fmt: skip
+RAGGED = [decode, triangular_matmul, attention]
+"""Those with loops whose trips vary."""
 
 
-def random_case(seed, machine="wormhole", largest=200, most_cores=4):
+def random_case(seed, machine="wormhole", largest=200, most_cores=4, kinds=KINDS):
     """The kinds take turns. The case's options pin a random legal plan on a random grid of cores."""
     draw = Draw(seed, largest)
-    case = KINDS[seed % len(KINDS)](draw)
+    case = kinds[seed % len(kinds)](draw)
     cores = tuple(map(int, draw.random.integers(1, most_cores + 1, 2)))
     target = MeshTarget(load_mesh(machine).with_cores(*cores), Options(seed=seed))
     graph = target.tasks(capture(case.kernel, case.grid, *case.arguments))

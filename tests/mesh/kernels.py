@@ -135,3 +135,16 @@ def embedding(table, indices, out, width, BLOCK: tl.constexpr):
     row, at = tl.program_id(0), tl.arange(0, BLOCK)
     values = tl.load(table + tl.load(indices + row) * width + at, at < width)
     tl.store(out + row * width + at, values, at < width)
+
+
+@triton.jit
+def triangular_matmul(a, b, c, M, N, STRICT: tl.constexpr, BLOCK: tl.constexpr):
+    rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    inside = (rows < M) & (columns < N)
+    total = tl.load(c + rows * N + columns, inside).to(tl.float32)
+    for step in range(tl.program_id(0) + 1):
+        ks = step * BLOCK + tl.arange(0, BLOCK)
+        lhs = tl.load(a + rows * M + ks[None, :], (rows < M) & (ks[None, :] + STRICT <= rows), 0.0)
+        total += tl.dot(lhs, tl.load(b + ks[:, None] * N + columns, (ks[:, None] < M) & (columns < N), 0.0))
+    tl.store(c + rows * N + columns, total, inside)

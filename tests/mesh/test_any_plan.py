@@ -2,13 +2,21 @@
 
 import pytest
 
-from tests.mesh.cases import KINDS, random_case
+from tests.mesh.cases import KINDS, RAGGED, random_case
 from tilewright.diagnostics import UnsupportedError
 
 
 @pytest.mark.parametrize("seed", range(8 * len(KINDS)))
 def test_a_random_plan_gives_numpys_result(seed):
     case = random_case(seed, ("wormhole", "blackhole")[seed // len(KINDS) % 2])
+    result = case.compile().simulate()
+    case.check()
+    assert result.cycles >= result.bound_cycles
+
+
+@pytest.mark.parametrize("seed", range(10 * len(RAGGED)))
+def test_a_random_plan_of_a_ragged_loop_gives_numpys_result(seed):
+    case = random_case(seed, ("wormhole", "blackhole")[seed % 2], largest=400, kinds=RAGGED)
     result = case.compile().simulate()
     case.check()
     assert result.cycles >= result.bound_cycles

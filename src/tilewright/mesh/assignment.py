@@ -11,7 +11,6 @@ from tilewright.ir.index import ceil_div
 from tilewright.machine.formats import TILE
 from tilewright.mesh.plan import Factors, Plan
 from tilewright.mesh.schedule import Shape, Step
-from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tasks.graph import TaskGraph
 
 
@@ -38,11 +37,10 @@ def group_size(factors: Factors, needs: Collection[str]) -> int:
     return size
 
 
-def distinguishing_axes(step: Step) -> frozenset[str]:
+def distinguishing_axes(graph: TaskGraph, step: Step) -> frozenset[str]:
     """The axes along which cores differ in what a load reads, or in how often."""
-    loops = (scope.loop.task for scope in step.scope.chain if scope.loop)
-    passes = (scope.axis for scope in step.scope.chain if scope.axis and not scope.is_wave)
-    return step.task.needs.union(passes, *(loop.steered_by for loop in loops if isinstance(loop, t.Loop)))
+    passes = [scope.axis for scope in step.scope.chain if scope.axis and not scope.is_wave]
+    return step.task.needs.union(passes, *map(graph.steering, passes))
 
 
 @dataclass(frozen=True)

@@ -76,9 +76,9 @@ class MeshExecutable:
         else:
             self._timing, self._is_checked = self._follow(launch, None), True
 
-    @cached_property
+    @property
     def work(self) -> Work:
-        return compulsory_work(self.graph, self.machine)
+        return self._fixed_yardsticks[0]
 
     def run(self, launch: Launch, effects: Effects) -> Result:
         integers = any(memory.written and not memory.dtype.is_float for memory in launch.memories)
@@ -89,7 +89,7 @@ class MeshExecutable:
         timing = self._timing if self._timing and not values else self._follow(launch, values)
         if values and wanted:
             values.commit(floats=effects is Effects.ALL)
-        return self._result(timing)
+        return self._result(timing, launch)
 
     def observe(self, launch: Launch, observer: Observer) -> Timing:
         """Simulate the launch without its effects, showing every event."""
@@ -136,19 +136,24 @@ class MeshExecutable:
             monitor.finish(timing)
         return timing
 
-    @cached_property
-    def _traffic(self) -> str:
-        unshared = traffic_without_reuse(self.graph, self.plan.blocks)
-        return f"compulsory {_size(self.work.dram_bytes)}; {_size(unshared)} with no reuse between blocks"
+    def _yardsticks(self, launch: Launch | None) -> tuple[Work, str]:
+        work = compulsory_work(self.graph, self.machine, launch)
+        unshared = traffic_without_reuse(self.graph, self.plan.blocks, launch)
+        return work, f"compulsory {_size(work.dram_bytes)}; {_size(unshared)} with no reuse between blocks"
 
-    def _result(self, timing: Timing) -> Result:
+    @cached_property
+    def _fixed_yardsticks(self) -> tuple[Work, str]:
+        return self._yardsticks(None)
+
+    def _result(self, timing: Timing, launch: Launch) -> Result:
+        work, traffic = self._fixed_yardsticks if self._timing else self._yardsticks(launch)
         (name, words), (width, height) = bottleneck(timing, self.machine), self.program.cores
         l1_bytes = sum(buffer.bytes for buffer in self.program.buffers)
         return Result(
             kernel=self.graph.name,
             cycles=timing.cycles,
             seconds=timing.cycles / self.machine.clock_ghz / 1e9,
-            bound_cycles=self.work.floor_cycles(self.graph, self.machine),
+            bound_cycles=work.floor_cycles(self.graph, self.machine),
             bottleneck=name,
             dram_bytes=timing.dram_bytes,
             plan=self.plan.to_json(),
@@ -156,15 +161,15 @@ class MeshExecutable:
                 "cores": [width, height],
                 "l1_bytes": l1_bytes,
                 "fidelity": str(self.program.fidelity),
-                "matrix_flops": round(self.work.products * 2 * TILE**3),
+                "matrix_flops": round(work.products * 2 * TILE**3),
                 "busy_cycles": {resource: round(cycles) for resource, cycles in timing.busy_cycles.items()},
-                "work": vars(self.work) | {"fidelity": self.graph.fidelity},
+                "work": vars(work) | {"fidelity": self.graph.fidelity},
                 "scalar_share": round(timing.busy_cycles["scalar"] / max(timing.cycles, 1), 4),
             },
             summary=[
                 ("plan", f"{width}x{height} cores, {_size(l1_bytes)} of L1; {self.plan}"),
                 ("bottleneck", words),
-                ("DRAM", f"{_size(timing.dram_bytes)} ({self._traffic})"),
+                ("DRAM", f"{_size(timing.dram_bytes)} ({traffic})"),
             ],
             explanation=self._reasons,
         )

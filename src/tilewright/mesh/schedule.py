@@ -2,7 +2,8 @@
 
 Every task runs in the outermost loop that has all it needs, so loads and computations are hoisted as far as they can
 go. What a loop over a long axis has used is gone when it ends: a second pass over that axis reads or computes it
-again. A schedule depends on which axes have loops, but not on the sizes of the blocks.
+again. A softmax needs no second pass: its sums follow the maximum as that grows. A schedule depends on which axes have
+loops, but not on the sizes of the blocks.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tilewright.machine.formats import Format
@@ -35,7 +36,7 @@ class Shape:
         parallel, nest = graph.analysis.parallel, graph.analysis.nest
         waves = tuple(axis for axis in dict.fromkeys((*order, *parallel)) if axis in looped)
         local = nest.bound.union(set(nest.axes).difference(parallel))
-        return Shape(waves, local & looped, nest.bound & shared)
+        return Shape(waves, local & {*looped, *filter(nest.is_open, local)}, nest.bound & shared)
 
 
 @dataclass(eq=False)
@@ -64,9 +65,19 @@ class Step:
     partial: Slot | None = None
     """Holds a reduction's total so far, unless the result's own place can."""
 
+    is_open: bool = False
+    """Whether its reduction starts before any piece and ends after them all, as it must if a core may have none."""
+    is_running: bool = False
+    """Whether it is a maximum, or a sum, that a `Rescale` works on."""
+
     @property
     def is_piecewise(self) -> bool:
-        return self.scope is not self.home or bool(self.merges)
+        return self.scope is not self.home or bool(self.merges) or self.is_open
+
+    @property
+    def ends_in_loop(self) -> bool:
+        """Whether the last trip also does what follows the reduction, and writes the result."""
+        return self.partial is not None and not self.merges and not self.is_open
 
     @property
     def is_queued(self) -> bool:
@@ -81,7 +92,7 @@ class Step:
         outside = self.scope.chain[len(inside) :]
         reusing = itertools.takewhile(lambda scope: scope.is_wave and scope.axis not in self.task.needs, outside)
         waves = tuple(scope.axis for scope in reusing if scope.axis)
-        if not waves or any(scope.loop or scope.is_split for scope in inside):
+        if not waves or any(scope.loop or scope.is_uneven for scope in inside):
             return (), ()
         return tuple(scope.axis for scope in inside if scope.axis), waves
 
@@ -98,6 +109,27 @@ class Finish:
     """Where a piecewise reduction's result is complete."""
 
     step: Step
+    concludes: bool
+    """Whether that still has to be made from the total."""
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """Where cores combine their totals of some reductions, which travel together."""
+
+    steps: tuple[Step, ...]
+
+
+@dataclass(eq=False)
+class Rescale:
+    """Where a maximum's result catches up with its total so far, and the sums that follow it shrink to match."""
+
+    rescaling: t.Rescaling
+    step: Step
+    sums: list[Step]
+    is_final: bool
+    """Whether this comes after the loop, for the maximum over all the cores."""
+    decay: Slot | None = None
 
 
 @dataclass(eq=False)
@@ -109,9 +141,9 @@ class Scope:
     loop: Step | None = None
     """The kernel's own loop, if this is one."""
     is_wave: bool = False
-    is_split: bool = False
-    """Whether cores share its trips out, so that the last of them may make fewer."""
-    items: list[Step | Begin | Finish | Scope] = field(default_factory=list)
+    is_uneven: bool = False
+    """Whether it may make fewer trips in some places: it has a limit, or cores share its trips out."""
+    items: list[Step | Begin | Finish | Merge | Rescale | Scope] = field(default_factory=list)
     done: dict[Task, Step] = field(default_factory=dict)
     releases: dict[object, list[Step]] = field(default_factory=lambda: defaultdict(list))
     """For each item, the results that nothing uses after it."""
@@ -145,7 +177,8 @@ class Schedule:
 
     def _open(self, scope: Scope, axes: tuple[str, ...], is_wave: bool = False) -> Scope:
         for axis in axes:
-            scope = Scope(axis, scope, is_wave=is_wave, is_split=axis in self.shape.split and not is_wave)
+            is_uneven = (axis in self.shape.split or axis in self.graph.analysis.limits) and not is_wave
+            scope = Scope(axis, scope, is_wave=is_wave, is_uneven=is_uneven)
         return scope
 
     def _close(self, scope: Scope, outer: Scope) -> None:
@@ -182,26 +215,58 @@ class Schedule:
         return step
 
     def _reduce(self, task: t.Compute, home: Scope) -> Step:
-        """Reductions over the same axes that do not depend on each other share their loops."""
+        """Reductions over the same axes that do not depend on each other share their loops, and their merges."""
         assert task.reduction
         over, inmost = task.reduction.over, task.reduction.axis
         axes = tuple(sorted(self.shape.streamed.intersection(over), key=lambda axis: axis == inmost))
-        group = [task, *(other for other in self.graph.siblings(task, self._fixed) if axes and other not in home.done)]
-        inner, steps = self._open(home, axes), []
-        for member in group:
-            assert member.reduction
-            sides = [side.task for side in member.reduction.operands]
-            takes = [op.operand.task for op in member.before if isinstance(op, t.Take)]
-            others = {used: self._place(used, home) for used in member.inputs if used not in sides or used in takes}
-            step = Step(member, inner, home, others, {side: self._place(side, inner) for side in sides})
-            step.merges = tuple(axis for axis in over if axis in self.shape.split)
-            home.items += [Begin(step)] if step.is_piecewise else []
-            inner.items.append(step)
-            home.done[member] = step
-            steps.append(step)
+        merges = tuple(axis for axis in over if axis in self.shape.split)
+        rescaling = self._rescaling(task, home)
+        siblings = self.graph.siblings(task, self._fixed) if (axes or merges) and not rescaling else []
+        group = [task, *(other for other in siblings if other not in home.done and not self._rescaling(other, home))]
+        inner, steps, followers = self._open(home, axes), list[Step](), list[Step]()
+        for member in [rescaling.peak, *rescaling.sums] if rescaling else group:
+            steps.append(step := self._piece(member, inner, home, merges, running=rescaling is not None))
+            if rescaling and member is rescaling.peak:
+                inner.items.append(Rescale(rescaling, step, followers, is_final=False))
+            else:
+                followers.append(step)
         self._close(inner, home)
-        home.items += [Finish(step) for step in steps if step.is_piecewise]
-        return steps[0]
+        if rescaling:
+            peak = steps[0]
+            home.items += [Merge((peak,)), Rescale(rescaling, peak, followers, is_final=True)] if merges else []
+            home.items.append(Finish(peak, concludes=not merges))
+        parties: dict[object, list[Step]] = defaultdict(list)
+        for step in followers if merges else ():
+            assert isinstance(step.task, t.Compute) and step.task.reduction
+            parties[step.task.reduction.partial, self.graph.is_needed_everywhere(step.task)].append(step)
+        home.items += [Merge(tuple(party)) for party in parties.values()]
+        for step in followers:
+            concludes = bool(merges) or (step.is_open and _partial(step) is not None)
+            home.items += [Finish(step, concludes)] if step.is_piecewise else []
+        return home.done[task]
+
+    def _piece(self, task: t.Compute, inner: Scope, home: Scope, merges: tuple[str, ...], running: bool) -> Step:
+        assert task.reduction
+        sides = [side.task for side in task.reduction.operands]
+        takes = [op.operand.task for op in task.before if isinstance(op, t.Take)]
+        others = {used: self._place(used, home) for used in task.inputs if used not in sides or used in takes}
+        step = Step(task, inner, home, others, {side: self._place(side, inner) for side in sides}, merges=merges)
+        step.is_open, step.is_running = running or task.reduction.axis in self.graph.analysis.limits, running
+        home.items += [Begin(step)] if step.is_piecewise else []
+        inner.items.append(step)
+        home.done[task] = step
+        return step
+
+    def _rescaling(self, task: t.Compute, home: Scope) -> t.Rescaling | None:
+        """The one that a reduction takes part in, with just those sums that run in the same loops as their maximum."""
+        for found in self.graph.rescalings:
+            assert found.peak.reduction
+            loops = found.peak.needs - self._fixed
+            sums = tuple(total for total in found.sums if total.needs - self._fixed == loops)
+            is_long = found.peak.reduction.axis in self.shape.streamed
+            if is_long and sums and task in (found.peak, *sums) and found.peak not in home.done:
+                return replace(found, sums=sums)
+        return None
 
     def _loop(self, step: Step, loop: t.Loop) -> None:
         scope = step.scope
@@ -230,6 +295,8 @@ class Schedule:
         for item in scope.items:
             if isinstance(item, Scope):
                 used = self._lifetimes(item).union(self._carries[item.loop].values() if item.loop else ())
+            elif isinstance(item, Merge):
+                used = set(item.steps)
             else:
                 step = item if isinstance(item, Step) else item.step
                 used = {step, *step.operands.values(), *(step.summed.values() if item is step else ())}
@@ -261,7 +328,11 @@ class Schedule:
                 self._allocate(item, free)
             elif isinstance(item, Finish):
                 release(item.step.partial)
-            elif isinstance(item, Begin) or not item.is_piecewise:
+            elif isinstance(item, Rescale):
+                block = item.step.task.result
+                item.decay = claim(block.format, block.exact, block.axes)
+                release(item.decay)
+            elif isinstance(item, Begin) or (isinstance(item, Step) and not item.is_piecewise):
                 step = item.step if isinstance(item, Begin) else item
                 if _is_scratch(step):
                     block = step.task.result
@@ -298,6 +369,6 @@ def _partial(step: Step) -> Block | None:
     assert isinstance(task, t.Compute) and task.reduction
     result, reduction = task.result, task.reduction
     is_plain = reduction.is_dot and not task.ops and result.format is reduction.partial
-    if not step.merges and is_plain and (task.accumulates or not step.into):
+    if not (step.merges or step.is_running) and is_plain and (task.accumulates or not task.into):
         return None
     return Block(result.frame, reduction.partial, exact=reduction.partial is Format.FP32)

@@ -14,3 +14,13 @@ def subblock(rows: int, columns: int, tiles: int) -> tuple[int, int]:
             if columns % width == 0 and (height * width, -height - width) > (best[0] * best[1], -best[0] - best[1]):
                 best = (height, width)
     return best
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def strip_width(tiles: int) -> int:
+    """How many of a block's tiles are taken at a time, where a limit may end it anywhere."""
+    most = min(tiles, 4 if tiles <= 16 else 8)
+    for width in range(most, most // 2, -1):
+        if tiles % width == 0:
+            return width
+    return most

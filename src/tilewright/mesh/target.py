@@ -73,8 +73,11 @@ class MeshTarget:
         return min(self.machine.l1.core_bytes, self.options.l1_budget or self.machine.l1.core_bytes)
 
     def tasks(self, launch: Launch, plan: Plan | None = None) -> TaskGraph:
-        online = (plan or self.options.plan).online or Technique.FLATTENING in self.options.without
-        return build_tasks(launch, analyse(launch, online), self.machine, self.options)
+        plan, without = plan or self.options.plan, self.options.without
+        # A saved plan always says if loops were flattened, so one that is silent was made for the loops as written.
+        is_silent = plan.online is None and plan.machine is not None and plan.fan_in is not None
+        online, ragged = plan.online or Technique.FLATTENING in without, Technique.LIMITS not in without
+        return build_tasks(launch, analyse(launch, online, ragged and not is_silent), self.machine, self.options)
 
     def search(self, launch: Launch, effort: Effort) -> Search:
         """A flattened softmax computes its scores twice unless they fit L1, so the loop as written may be faster."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from tilewright.diagnostics import UnsupportedError
@@ -13,10 +13,11 @@ from tilewright.mesh.analysis.axes import identify_axes, merge_axes, split_divis
 from tilewright.mesh.analysis.lift import Lifter, Reading
 from tilewright.mesh.analysis.naming import name_axes
 from tilewright.mesh.analysis.nest import Nest
+from tilewright.mesh.analysis.ragged import Limit, find_limits, flatten_ragged, is_endless
 from tilewright.mesh.analysis.simplify import expand_degenerate, settle_carried, simplify, sum_loops
-from tilewright.mesh.analysis.softmax import flatten_softmax
+from tilewright.mesh.analysis.softmax import flatten_softmax, share_scales
 from tilewright.mesh.analysis.space import recover_space
-from tilewright.mesh.analysis.tails import fill_tiles, shrink_axes
+from tilewright.mesh.analysis.tails import drop_hidden_padding, fill_tiles, shrink_axes
 from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
 from tilewright.mesh.analysis.words import split_words
 
@@ -28,15 +29,18 @@ class Analysis:
     parallel: tuple[str, ...]
     whole: frozenset[str]
     online: bool | None
-    """None unless the kernel has an online softmax that can be flattened, and then whether it was left as it is."""
+    """None unless the kernel has an online softmax or a ragged loop to flatten, and then whether that stayed."""
+    limits: Mapping[str, Limit]
 
 
-def analyse(launch: Launch, online: bool = False) -> Analysis:
-    choice = _vectorize(launch, reading := Reading(flat_softmax=not online))
-    if choice.nest.all(n.Define):
+def analyse(launch: Launch, online: bool = False, ragged: bool = True) -> Analysis:
+    """Without `ragged`, a loop whose trips vary stays a loop, and no axis has a limit."""
+    reading = Reading(flat_softmax=not online, flat_ragged=ragged and not online)
+    choice = _vectorize(launch, reading)
+    if choice.nest.all(n.Define) and not any(map(choice.nest.is_open, choice.nest.axes)):
         other = _vectorize(launch, replace(reading, scalar_addresses=False))
         choice = other if other.cost < choice.cost else choice
-    nest = choice.nest
+    nest = share_scales(choice.nest)
     for axis in choice.vector:
         if axis in nest.bound:
             nest = fill_tiles(nest, axis)
@@ -47,14 +51,22 @@ def analyse(launch: Launch, online: bool = False) -> Analysis:
 
     # These depend on which store is the largest, so they come from the nest as it was before it was padded.
     parallel, whole = renamed(parallel_axes(choice.nest)), frozenset(renamed(whole_axes(choice.nest)))
-    return Analysis(nest, renamed(choice.vector), parallel, whole, online or (False if nest.is_flattened else None))
+    vector = renamed(choice.vector)
+    limits = find_limits(
+        nest, [a for a in vector if a not in whole and a not in parallel and reading.flat_ragged], vector
+    )
+    if reading.flat_ragged and nest.is_flattened and is_endless(nest, limits):
+        return analyse(launch, online, ragged=False)
+    nest = drop_hidden_padding(nest, vector)
+    return Analysis(nest, vector, parallel, whole, online or (False if nest.is_flattened else None), limits)
 
 
 def _vectorize(launch: Launch, reading: Reading) -> Choice:
     """Read the kernel hopefully, and then more carefully for as long as a hope turns out to be unfounded."""
     lifter = Lifter(launch, reading)
     nest = sum_loops(simplify(settle_carried(lifter.lift())))
-    nest = lifted = flatten_softmax(nest) if reading.flat_softmax else nest
+    nest = flatten_softmax(nest) if reading.flat_softmax else nest
+    nest = lifted = flatten_ragged(nest) if reading.flat_ragged else nest
     trips = lifter.unordered & set(nest.extents)
     if reading.sum_atomics:
         nest = ordering.sum_atomics(nest)
@@ -71,6 +83,8 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
     try:
         return choose_vector_axes(split_words(nest))
     except UnsupportedError:
+        if reading.flat_ragged and nest.is_flattened:
+            return _vectorize(launch, replace(reading, flat_ragged=False))
         if not trips:
             raise
     return _vectorize(launch, replace(reading, parallel_loops=False))

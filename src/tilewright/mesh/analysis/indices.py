@@ -60,7 +60,7 @@ def negation(condition: Expr) -> Expr:
 class Indices:
     def __init__(self, grid: Sequence[int], define: Callable[[SSAValue, Point], Expr]) -> None:
         self.known: dict[SSAValue, Expr] = {}
-        """Parameters and loop counters."""
+        """Parameters, loop counters, and the data that addresses and loops have used."""
         self.ranges: dict[str, Range] = {}
         self.plausible: dict[str, Range] = defaultdict(lambda: (-_PLAUSIBLE, _PLAUSIBLE))
         self._grid, self._define = grid, define
@@ -74,11 +74,15 @@ class Indices:
         value, at = source_of(value, at)
         if dtype_of(value).is_float:
             return None
+        if value in self.known:
+            return self.known[value]
         key = (value, at, define, address)
         if key not in self._found:
-            found = self.known.get(value) or self._read(value, at, define, address)
+            found = self._read(value, at, define, address)
             if found is None and define and math.prod(shape_of(value)) == 1:
                 found = self._define(value, at)
+                if dtype_of(value) is DType.I32:  # Masks that compare with it then have straight edges.
+                    self.known[value] = found
             self._found[key] = found
         return self._found[key]
 

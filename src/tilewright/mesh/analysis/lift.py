@@ -42,6 +42,8 @@ class Reading:
     """Take an atomic to be a reduction with one result for each address. That is proved afterwards."""
     flat_softmax: bool = True
     """Turn an online softmax into plain reductions."""
+    flat_ragged: bool = True
+    """Do the same with a loop whose trips vary, where its masks allow."""
     tangled: frozenset[str] = frozenset()
     """Memories whose accesses may overlap in any way."""
 
@@ -87,6 +89,7 @@ class Lifter:
         self._homes: dict[Operation, Node] = {}
         self._given: dict[SSAValue, Node] = {}
         self._defines: list[n.Define] = []
+        self._variables: dict[Node, Expr] = {}
         self._predicates: dict[Block, _Predicate] = {}
         self._numbers = itertools.count(1)
         self._views = {view.parameter: (memory, view) for memory in launch.memories for view in memory.views}
@@ -129,7 +132,9 @@ class Lifter:
         return tuple(Expr() if lane is None else self._declare(f"lane{lane}", self.lanes.sizes[lane]) for lane in lanes)
 
     def _define(self, value: SSAValue, at: Point) -> Expr:
-        return self._variable(self.node(value, at))
+        if (data := self.node(value, at)) not in self._variables:
+            self._variables[data] = self._variable(data)
+        return self._variables[data]
 
     def _variable(self, data: Node) -> Expr:
         name, is_condition = f"value{next(self._numbers)}", data.dtype is DType.BOOL

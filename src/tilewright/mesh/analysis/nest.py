@@ -18,6 +18,8 @@ from tilewright.ir.index import Expr, Range, call, less
 from tilewright.ir.launch import Memory
 
 N = TypeVar("N", bound="Node")
+OPEN_EXTENT = 1 << 30
+"""That of an axis whose end only the data knows, or a little more."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -322,7 +324,7 @@ class Nest:
     frozen: frozenset[str] = frozenset()
     """Lanes that stay in one block, because the order of the kernel's accesses matters among them."""
     is_flattened: bool = False
-    """Whether an online softmax has become reductions."""
+    """Whether an online softmax or a ragged loop has become reductions."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -356,6 +358,9 @@ class Nest:
     @cached_property
     def bound(self) -> frozenset[str]:
         return frozenset(axis for found in self.nodes for axis in found.binds)
+
+    def is_open(self, axis: str) -> bool:
+        return self.is_flattened and self.extents.get(axis, 1) > OPEN_EXTENT // 2 and axis in self.bound
 
     def sums(self) -> Iterator[Expr]:
         """Every sum in an index expression."""

@@ -32,6 +32,19 @@ def flatten_softmax(nest: Nest) -> Nest:
     return nest if flattened.body == nest.body else simplify(replace(flattened, is_flattened=True))
 
 
+def share_scales(nest: Nest) -> Nest:
+    """Before: `exp(s * c - peak * c)`. After: `exp((s - peak) * c)`, where the matrix unit can do the subtraction."""
+
+    def visit(node: Node) -> Node:
+        match node:
+            case n.Apply("sub", (n.Apply("mul", (score, a)), n.Apply("mul", (n.Reduce("max", of) as peak, b)))):
+                if of is score and a is b and isinstance(a, n.Constant) and node.dtype is DType.F32:
+                    return apply("mul", node.but(operands=(score, peak)), a)
+        return node
+
+    return nest.rewrite(visit) if any(found.primitive == "max" for found in nest.all(n.Reduce)) else nest
+
+
 def _results(loop: n.Loop, nest: Nest) -> Mapping[int, Node]:
     """Nothing, unless every value that the loop carries is the peak or a rescaled sum."""
     if not loop.is_plain(nest):

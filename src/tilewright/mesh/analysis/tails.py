@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, Ranges, ceil_div, less
 from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.indices import guards_of, negation
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
 from tilewright.mesh.analysis.simplify import fold, identity_of, simplify
 
 
 class Tail:
-    """The values that are constant wherever an axis is at `limit` or beyond."""
+    """The values that are constant wherever the variables are within some ranges."""
 
-    def __init__(self, nest: Nest, axis: str, limit: int) -> None:
-        self._axis = axis
-        self._ranges: Ranges = {**nest.ranges, axis: (limit, max(limit, nest.extents[axis] - 1))}
+    def __init__(self, ranges: Ranges) -> None:
+        self._ranges = ranges
         self._values: dict[Node, float | None] = {}
+
+    @staticmethod
+    def of(nest: Nest, axis: str, limit: int) -> Tail:
+        """Wherever an axis is at `limit` or beyond."""
+        return Tail({**nest.ranges, axis: (limit, max(limit, nest.extents[axis] - 1))})
 
     def excludes(self, guards: tuple[Expr, ...]) -> bool:
         return any(guard.range(self._ranges)[0] >= 0 for guard in guards)
@@ -60,6 +66,76 @@ class Tail:
         return None
 
 
+class Beyond(Tail):
+    """The same wherever none of some facts is negative. Those may tie several variables together."""
+
+    def __init__(self, nest: Nest, facts: Sequence[Expr]) -> None:
+        super().__init__(nest.ranges)
+        self._facts = facts
+        self._variables = frozenset[str]().union(*(fact.variables for fact in facts))
+
+    def excludes(self, guards: tuple[Expr, ...]) -> bool:
+        for guard, fact in ((guard, fact) for guard in guards for fact in self._facts):
+            steps = dict(guard.terms)
+            factors = {steps[atom] // step for atom, step in fact.terms if steps.get(atom, 0) * step > 0}
+            if super().excludes(tuple(guard - fact * factor for factor in factors)):
+                return True
+        return False
+
+    def same(self, node: Node) -> Node:
+        """The earliest value that this one merely repeats."""
+        if isinstance(node, n.Apply) and node.primitive in ("add", "mul", "min", "max"):
+            neutral = 1 if node.primitive == "mul" else identity_of(node.primitive, node.dtype)
+            for kept, other in (node.operands, node.operands[::-1]):
+                if self.value(other) == neutral:
+                    return self.same(kept)
+        elif isinstance(node, n.Apply) and node.primitive == "select":
+            condition = self.value(node.operands[0])
+            return node if condition is None else self.same(node.operands[1 if condition else 2])
+        return node
+
+    def _value(self, node: Node) -> float | None:
+        match node:
+            case n.Index(index) if node.dtype is DType.BOOL:
+                if self.excludes(tuple(guards_of(index))):
+                    return 0
+                return 1 if self.excludes(tuple(guards_of(negation(index)))) else None
+            case n.Dot() | n.Reduce() if self._variables.isdisjoint(node.over) and self.is_neutral(node):
+                return identity_of(getattr(node, "primitive", "add"), node.dtype)
+            case n.Apply("sub", (lhs, rhs)) if self.same(lhs) is self.same(rhs) and isinstance(lhs, n.Carried):
+                return 0
+        return super()._value(node)
+
+
+def drop_hidden_padding(nest: Nest, vector: Sequence[str]) -> Nest:
+    """Let a load leave garbage where its guard fails, if a select replaces all that comes of it there.
+
+    Attention's keys are such: the scores beyond the length are masked anyway, and padding is slow.
+    """
+
+    def is_hidden(load: n.Load, guard: Expr) -> bool:
+        tail, spoilt = Beyond(nest, [guard]), set[Node]([load])
+        for node in nest.nodes:
+            if spoilt.isdisjoint(node.inputs):
+                continue
+            if isinstance(node, n.Apply) and node.primitive == "select" and isinstance(node.operands[0], n.Index):
+                condition = tail.value(node.operands[0])
+                if condition is not None and node.operands[1 if condition else 2] not in spoilt:
+                    continue
+            if not isinstance(node, n.Apply | n.Dot | n.Reduce) or not guard.variables.isdisjoint(node.binds):
+                return False
+            spoilt.add(node)
+        return True
+
+    relaxed: dict[Node, Node] = {}
+    for load in nest.all(n.Load):
+        summed = (guard for guard in load.guards if guard.variables & (nest.bound | nest.counters))
+        if not load.order and (hidden := [g for g in summed if g.is_affine_in(*vector) and is_hidden(load, g)]):
+            guards = tuple(guard for guard in load.guards if guard not in hidden)
+            relaxed[load] = load.but(guards=guards, assumed=(*load.assumed, *hidden))
+    return nest.rewrite(substitutes=relaxed) if relaxed else nest
+
+
 def _limits(nest: Nest, axis: str) -> list[int]:
     """The points at which a guard on this axis alone starts to fail."""
     guards = [guard for access in nest.all(n.Access) for guard in access.guards]
@@ -81,7 +157,7 @@ def shrink_axes(nest: Nest) -> Nest:
         binders = [node for node in nest.nodes if axis in node.binds]
         stores = [store for store in nest.nodes if isinstance(store, n.Store | n.Message) and axis in store.free]
         for limit in _limits(nest, axis):
-            tail = Tail(nest, axis, limit)
+            tail = Tail.of(nest, axis, limit)
             unused = all(_is_unused(binder, tail) for binder in binders)
             if unused and all(tail.excludes(store.guards) for store in stores):
                 extents[axis] = min(ceil_div(limit, TILE) * TILE, extents[axis]) if binders else limit
@@ -115,7 +191,7 @@ def fill_tiles(nest: Nest, axis: str) -> Nest:
         if isinstance(node, n.Reduce) and axis in node.over and padded > limit:
             return node.but(operand=_masked(node.operand, identity_of(node.primitive, node.dtype), nest, axis, limit))
         if isinstance(node, n.Dot) and axis in node.over:
-            cut = next((cut for cut in cuts if cut == limit or Tail(nest, axis, cut).is_neutral(node)), None)
+            cut = next((cut for cut in cuts if cut == limit or Tail.of(nest, axis, cut).is_neutral(node)), None)
             if cut is not None:
                 return node.but(lhs=_masked(node.lhs, 0, nest, axis, cut), rhs=_masked(node.rhs, 0, nest, axis, cut))
         return node
@@ -124,7 +200,7 @@ def fill_tiles(nest: Nest, axis: str) -> Nest:
 
 
 def _masked(value: Node, identity: float, nest: Nest, axis: str, limit: int) -> Node:
-    if Tail(nest, axis, limit).value(value) == identity:
+    if Tail.of(nest, axis, limit).value(value) == identity:
         return value
     if (
         isinstance(value, n.Load)

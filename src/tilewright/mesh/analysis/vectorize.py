@@ -37,6 +37,11 @@ class Choice:
 def trips_of(nest: Nest, axis: str) -> int:
     """An axis's extent, or a guess at it if it is a count that only the data knows."""
     extent = nest.extents.get(axis, 1)
+    if nest.is_open(axis):
+        # The dimension of the caller's tensor that it runs along is the likeliest bound.
+        steps = ((load.offset.coefficient(axis), own_dimensions(load.memory)[1]) for load in nest.all(n.Load))
+        sizes = (size for step, dims in steps for stride, size in dims if stride == step)
+        return min([*sizes] or [_ASSUMED_TRIPS * _LONGEST_WHOLE])
     return _ASSUMED_TRIPS if extent >= 1 << 24 and axis in nest.counters else extent
 
 
@@ -151,7 +156,7 @@ def _suits(dot: n.Dot, vector: frozenset[str]) -> bool:
 
 
 def _tiles(nest: Nest, free: frozenset[str], vector: frozenset[str]) -> int:
-    return math.prod(ceil_div(nest.extents[axis], TILE) if axis in vector else trips_of(nest, axis) for axis in free)
+    return math.prod(ceil_div(trips_of(nest, axis), TILE) if axis in vector else trips_of(nest, axis) for axis in free)
 
 
 def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> float:

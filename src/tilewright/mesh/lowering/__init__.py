@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tilewright.machine.formats import Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Assignment
@@ -10,11 +9,12 @@ from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.lowering.elements import lower_define, lower_scalar
 from tilewright.mesh.lowering.fences import insert_fences
 from tilewright.mesh.lowering.merging import lower_merge
+from tilewright.mesh.lowering.rescaling import lower_rescale
 from tilewright.mesh.lowering.sweeps import Sweeper
 from tilewright.mesh.lowering.transfers import lower_load, lower_store
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.program import MeshProgram, Role
-from tilewright.mesh.schedule import Begin, Finish, Schedule, Scope, Step
+from tilewright.mesh.schedule import Begin, Finish, Merge, Rescale, Schedule, Scope, Step
 from tilewright.mesh.tasks import graph as t
 
 _OTHER_BUFFERS = 10
@@ -29,7 +29,7 @@ def lower(graph: t.TaskGraph, plan: Plan, machine: Mesh) -> MeshProgram:
     context = Context(assignment, schedule, machine, pooled=queues + _OTHER_BUFFERS > machine.limits.buffers)
     _lower_scope(context, context.schedule.root)
     code, storage = context.code.finish(), context.storage
-    code[Role.COMPUTE] = insert_fences(code[Role.COMPUTE], lambda: storage.shared("fence", Format.BF16))
+    code[Role.COMPUTE] = insert_fences(code[Role.COMPUTE], storage)
     for role in (Role.READER, Role.WRITER):
         if any(isinstance(statement, p.Signal) for statement in p.walk(code[role])):
             code[role] += (p.WriteBarrier(location=graph.location),)
@@ -55,9 +55,13 @@ def _lower_scope(context: Context, scope: Scope) -> None:
                     _lower_scope(context, item)
             case Begin(step):
                 Sweeper(context, step).begin()
-            case Finish(step):
-                if step.merges:
-                    lower_merge(context, step)
+            case Merge(steps):
+                lower_merge(context, steps)
+            case Rescale():
+                lower_rescale(context, item)
+            case Finish(step, concludes):
+                if concludes:
+                    Sweeper(context, step).finish()
                 context.hand_over(step, Role.COMPUTE)
             case Step():
                 _lower_step(context, item)

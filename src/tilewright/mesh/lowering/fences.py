@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
+from tilewright.machine.formats import Format
 from tilewright.mesh import program as p
 from tilewright.mesh import tile_ops as ops
+from tilewright.mesh.lowering.storage import Storage
 from tilewright.mesh.program import Statement
-from tilewright.mesh.tile_ops import Buffer, Tiles
+from tilewright.mesh.tile_ops import Tiles
 
 Dirty = frozenset[tuple[int, int]]
 """The scratch blocks, by buffer and first tile, that the packer may still be writing."""
 
 
-def insert_fences(body: tuple[Statement, ...], token: Callable[[], Buffer]) -> tuple[Statement, ...]:
-    return _fenced(body, frozenset(), token)[0]
+def insert_fences(body: tuple[Statement, ...], storage: Storage) -> tuple[Statement, ...]:
+    return _fenced(body, frozenset(), storage)[0]
 
 
-def _blocks(sweep: p.Sweep, packed: bool) -> Dirty:
+def _blocks(sweep: p.Sweep, storage: Storage, packed: bool) -> Dirty:
     parts = (part for op in sweep.ops if isinstance(op, ops.Pack) == packed for part in vars(op).values())
     return frozenset(
-        (tiles.buffer.index, tiles.base.constant)
+        (tiles.buffer.index, storage.slot_start(tiles))
         for tiles in parts
         if isinstance(tiles, Tiles) and tiles.buffer.scratch
     )
 
 
-def _fenced(
-    body: tuple[Statement, ...], dirty: Dirty, token: Callable[[], Buffer]
-) -> tuple[tuple[Statement, ...], Dirty]:
+def _fenced(body: tuple[Statement, ...], dirty: Dirty, storage: Storage) -> tuple[tuple[Statement, ...], Dirty]:
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, p.Sweep):
-            if dirty & _blocks(statement, packed=False):
-                result.append(p.Fence(token(), location=statement.location))
+            if dirty & _blocks(statement, storage, packed=False):
+                result.append(p.Fence(storage.shared("fence", Format.BF16), location=statement.location))
                 dirty = frozenset()
-            dirty |= _blocks(statement, packed=True)
+            dirty |= _blocks(statement, storage, packed=True)
         elif isinstance(statement, p.Loop | p.When):
-            inner, after = _fenced(statement.body, dirty, token)
+            inner, after = _fenced(statement.body, dirty, storage)
             while isinstance(statement, p.Loop) and not after <= dirty:
-                inner, after = _fenced(statement.body, dirty := dirty | after, token)
+                inner, after = _fenced(statement.body, dirty := dirty | after, storage)
             statement, dirty = replace(statement, body=inner), dirty | after
         result.append(statement)
     return tuple(result), dirty

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from tilewright.ir.index import Expr, call, ceil_div, equal, less
 from tilewright.mesh import program as p
@@ -22,29 +23,36 @@ def strides(cores: int, fan_in: int) -> Iterator[int]:
         stride *= fan_in
 
 
-def lower_merge(context: Context, step: Step) -> None:
-    tree = _Tree(context, step)
-    levels = [(axis, stride) for axis in step.merges for stride in strides(tree.cuts[axis].cores, tree.fan_in)]
+def lower_merge(context: Context, steps: Sequence[Step]) -> None:
+    tree = _Tree(context, steps)
+    levels = [(axis, stride) for axis in tree.axes for stride in strides(tree.cuts[axis].cores, tree.fan_in)]
     for axis, stride in levels:
         tree.gather(axis, stride)
-    for axis, stride in reversed(levels) if context.graph.is_needed_everywhere(tree.sweeper.task) else ():
+    for axis, stride in reversed(levels) if context.graph.is_needed_everywhere(tree.sweepers[0].task) else ():
         tree.scatter(axis, stride)
-    tree.sweeper.conclude([ops.Unpack(0, tree.sweeper.total, location=step.task.location)])
 
 
 class _Tree:
-    """At each level, a parent meets the next `fan_in - 1` cores at that level's stride. The writers do the talking."""
+    """At each level, a parent meets the next `fan_in - 1` cores at that level's stride. The writers do the talking.
 
-    def __init__(self, context: Context, step: Step) -> None:
+    A message holds the totals of all the steps, one after another.
+    """
+
+    def __init__(self, context: Context, steps: Sequence[Step]) -> None:
         self.context, self.code, self.cuts = context, context.code, context.assignment.cuts
-        self.sweeper, self.where, self.axes = Sweeper(context, step), step.task.location, step.merges
-        self.fan_in = min(context.plan.fan_in or 2, max(self.cuts[axis].cores for axis in step.merges))
-        storage, frame, total = context.storage, self.sweeper.frame, self.sweeper.total.buffer
-        self.area = context.assignment.area(frame)
+        self.sweepers = [Sweeper(context, step) for step in steps]
+        self.where, self.axes = steps[0].task.location, steps[0].merges
+        self.fan_in = min(context.plan.fan_in or 2, max(self.cuts[axis].cores for axis in self.axes))
+        storage, total = context.storage, self.sweepers[0].total.buffer
+        *self.starts, self.area = accumulate((context.assignment.area(s.frame) for s in self.sweepers), initial=0)
         self.outbox = storage.add("outbox", total.format, self.area, self.where)
         self.inbox = storage.add("inbox", total.format, self.area * (self.fan_in - 1), self.where, exact=total.exact)
-        block = t.Block(frame, total.format)
-        self.outgoing, self.incoming = (storage.laid_out(box, block, frame, frame) for box in (self.outbox, self.inbox))
+
+    def _parts(self, box: ops.Buffer) -> Iterator[tuple[Sweeper, ops.Tiles]]:
+        """Each step, with its place in the first message of a box."""
+        for sweeper, start in zip(self.sweepers, self.starts, strict=True):
+            frame = sweeper.frame
+            yield sweeper, self.context.storage.laid_out(box, t.Block(frame, box.format), frame, frame, start)
 
     def _roles(self, axis: str, stride: int) -> tuple[Expr, list[tuple[int, Expr]]]:
         """Whether this core is a child, and for each possible number of children whether it is a parent of so many."""
@@ -62,7 +70,8 @@ class _Tree:
     def _offer(self) -> None:
         """Hand the total to the writer."""
         self.code.add(Role.COMPUTE, p.Reserve(self.outbox, location=self.where))
-        self.sweeper.sweep([ops.Unpack(0, self.sweeper.total, location=self.where)], self.outgoing)
+        for sweeper, outgoing in self._parts(self.outbox):
+            sweeper.sweep([ops.Unpack(0, sweeper.total, location=self.where)], outgoing)
         self.code.add(Role.COMPUTE, p.Push(self.outbox, location=self.where))
         self.code.add(Role.WRITER, p.Wait(self.outbox, location=self.where))
 
@@ -78,7 +87,7 @@ class _Tree:
         )
         self.code.add(Role.WRITER, p.Pop(self.outbox, location=where))
 
-    def _receive(self, room: int, sent: int, peers: list[tuple[Expr, Expr]], body: list[ops.TileOp]) -> None:
+    def _receive(self, room: int, sent: int, peers: list[tuple[Expr, Expr]], adds: bool) -> None:
         where = self.where
         self.code.add(
             Role.WRITER,
@@ -90,8 +99,15 @@ class _Tree:
         )
         self.code.add(Role.WRITER, p.Push(self.inbox, location=where))
         self.code.add(Role.COMPUTE, p.Wait(self.inbox, location=where))
-        self.sweeper.sweep(body, self.sweeper.total)
+        for sweeper, incoming in self._parts(self.inbox):
+            if adds:
+                self._combine(sweeper, incoming, len(peers))
+            else:
+                sweeper.sweep([ops.Unpack(0, incoming, location=where)], sweeper.total)
         self.code.add(Role.COMPUTE, p.Pop(self.inbox, location=where))
+
+    def _combine(self, sweeper: Sweeper, incoming: ops.Tiles, count: int) -> None:
+        sweeper.sweep([*sweeper.fold(incoming, count, self.area), *sweeper.with_total()], sweeper.total)
 
     def _family(self, axis: str, stride: int) -> tuple[tuple[Expr, Expr], Expr, list[tuple[Expr, Expr]]]:
         """This core's parent, its own number among that parent's children, and its children."""
@@ -106,8 +122,7 @@ class _Tree:
         room, sent = (self.context.storage.semaphore((use, axis)) for use in ("room above", "sent up"))
         for count, condition in parents:
             with self.code.when(condition):
-                body = [*self.sweeper.fold(self.incoming, count, self.area), *self.sweeper.with_total()]
-                self._receive(room, sent, children[:count], body)
+                self._receive(room, sent, children[:count], adds=True)
         with self.code.when(is_child):
             self._send(room, sent, [parent], number * self.area)
 
@@ -118,7 +133,7 @@ class _Tree:
             self.context.storage.semaphore(key) for key in (("room below", axis, stride), ("sent down", axis))
         )
         with self.code.when(is_child):
-            self._receive(room, sent, [parent], [ops.Unpack(0, self.incoming, location=self.where)])
+            self._receive(room, sent, [parent], adds=False)
         for count, condition in parents:
             with self.code.when(condition):
                 self._send(room, sent, children[:count], Expr())

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from tilewright.ir.index import Expr, call, equal
+from tilewright.machine.formats import TILE
 from tilewright.mesh.assignment import Assignment, Cut, Digit
 from tilewright.mesh.lowering.code import Code
 from tilewright.mesh.program import CORE_X, CORE_Y
@@ -31,8 +32,10 @@ class Walker:
     def __init__(self, assignment: Assignment, code: Code) -> None:
         self.code, self.cuts = code, assignment.cuts
         self._parallel = assignment.graph.analysis.parallel
-        steering = frozenset[str]().union(*(loop.steered_by for loop in assignment.graph.loops))
-        self._uneven = steering - assignment.graph.analysis.nest.bound
+        graph, self._limits = assignment.graph, assignment.graph.analysis.limits
+        steering = frozenset[str]().union(*map(graph.steering, graph.analysis.nest.extents))
+        self._uneven = steering - graph.analysis.nest.bound
+        self._arguments = set(graph.scalars)
         self.places = {axis: code.let(f"{axis}_core", self._place(cut)) for axis, cut in self.cuts.items()}
         """This core's place among those that share each axis."""
         blocks = {axis: self.places[axis] for axis, cut in self.cuts.items() if cut.trips == 1}
@@ -69,11 +72,32 @@ class Walker:
     def is_last(self, axis: str) -> Expr:
         return equal(self.at.blocks[axis], self.cuts[axis].blocks - 1, self.code.ranges)
 
+    def _end(self, axis: str) -> Expr | None:
+        """Where an axis's limit ends it, for the current blocks of the others. None if that is not yet known."""
+        if (limit := self._limits.get(axis)) is None:
+            return None
+        ranges, end = self.code.ranges, Expr(self.cuts[axis].extent)
+        for guard in limit.guards:
+            if not guard.variables - {axis} <= self.at.values.keys() | self._arguments:
+                return None
+            rise = sum(max(-guard.coefficient(other), 0) * (cut.block - 1) for other, cut in self.cuts.items())
+            end = call("min", end, rise - self.value(guard.without(axis)), ranges=ranges)
+        return call("max", end, 0, ranges=ranges) * self.code.hold(self.exists(limit.steered_by))
+
+    def live_tiles(self, axis: str | None) -> Expr | None:
+        """How many of the current block's tiles along an axis come before its limit, if it has one."""
+        if axis is None or (end := self._end(axis)) is None:
+            return None
+        ranges = self.code.ranges
+        live = call("max", end - self.at.values[axis], 0, ranges=ranges)
+        tiles = call("div", live + TILE - 1, TILE, ranges=ranges)
+        return self.code.let(f"{axis}_live", call("min", tiles, self.cuts[axis].tiles, ranges=ranges))
+
     @contextmanager
     def enter(self, scope: Scope) -> Iterator[None]:
         assert scope.axis
         axis, outer = scope.axis, self.at
-        count = self._count(scope)
+        count = self.count(scope)
         with self.code.loop(axis if scope.loop else f"{axis}_trip", count) as trip:
             self.at = replace(outer, trips={**outer.trips, axis: trip}, counts={**outer.counts, axis: count})
             if scope.loop:
@@ -85,12 +109,17 @@ class Walker:
             yield
         self.at = outer
 
-    def _count(self, scope: Scope) -> Expr:
+    def count(self, scope: Scope) -> Expr:
         """Every core makes every wave, since an idle one may still have to pass on what it does not need."""
         assert scope.axis
         if scope.loop and isinstance(loop := scope.loop.task, t.Loop):
             return self.value(loop.count) * self.code.hold(self.exists(loop.steered_by))
         cut = self.cuts[scope.axis]
+        if (end := self._end(scope.axis)) is not None:
+            ahead = end + (cut.cores - self.places[scope.axis]) * cut.block - 1
+            return self.code.let(
+                f"{scope.axis}_trips", call("div", ahead, cut.cores * cut.block, ranges=self.code.ranges)
+            )
         if scope.is_wave or cut.cores * cut.trips == cut.blocks:
             return Expr(cut.trips)
         return self.code.let(
@@ -99,6 +128,8 @@ class Walker:
 
     def _block(self, axis: str, trip: Expr) -> Expr:
         cut, place = self.cuts[axis], self.places[axis]
+        if axis in self._limits:  # Dealt round, so that the cores have equal shares wherever it ends.
+            return trip * cut.cores + place
         if axis not in self._uneven or cut.cores == 1:
             return place * cut.trips + trip
         # Where work grows along the axis, as in causal attention, deal the blocks out and back to even it.

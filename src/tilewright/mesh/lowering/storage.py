@@ -77,6 +77,11 @@ class Storage:
     def semaphore(self, use: object) -> int:
         return self.semaphores.setdefault(use, len(self.semaphores))
 
+    def slot_start(self, tiles: Tiles) -> int:
+        """The first tile of the scratch slot that these lie in, as strips of it do too."""
+        own = (base for slot, base in self._bases.items() if self._arenas[slot.format, slot.exact] is tiles.buffer)
+        return max(base for base in own if base <= tiles.base.constant)
+
     def in_slot(self, slot: Slot, block: Block, frame: Frame) -> Tiles:
         return self.laid_out(self._arenas[slot.format, slot.exact], block, block.frame, frame, self._bases[slot])
 

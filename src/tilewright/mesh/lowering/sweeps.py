@@ -7,10 +7,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from tilewright.ir.index import Expr, equal
 from tilewright.mesh import program as p
 from tilewright.mesh import tile_ops as ops
+from tilewright.mesh.analysis.simplify import identity_of
 from tilewright.mesh.lowering.context import Context
+from tilewright.mesh.lowering.strips import depths, moved, strips
 from tilewright.mesh.program import Role
 from tilewright.mesh.schedule import Step
 from tilewright.mesh.setups import place_setups
@@ -45,7 +49,10 @@ class Sweeper:
 
     def sweep(self, body: Iterable[TileOp], target: Tiles, accumulate: Expr | int = 0) -> None:
         steps = (*body, ops.Pack(0, target, Expr.of(accumulate), location=self.location))
-        rows, columns = map(self.context.assignment.tiles, self.frame)
+        for strip in strips(self.context, self.frame, steps, self.task not in self.context.graph.read_by_elements):
+            self.add(*strip)
+
+    def add(self, steps: tuple[TileOp, ...], rows: int, columns: int) -> None:
         used = 1 + max(max(getattr(op, name, 0) for name in ("register", "scratch")) for op in steps)
         is_scan = any(isinstance(op, ops.Cumsum) for op in steps)
         within = map(math.gcd, (rows, columns), self.context.plan.subblock or (rows, columns))
@@ -82,26 +89,36 @@ class Sweeper:
         combine = ops.Vector(0, self.reduction.primitive, (0, 1), self.reduction.dtype, location=self.location)
         return [ops.Unpack(1, self.total, location=self.location), combine]
 
-    def _piece(self, depth: int) -> list[TileOp]:
-        """Reduces the current block of the operands."""
+    def _piece(self, depth: int, start: Expr | int = 0) -> list[TileOp]:
+        """Reduces so many tiles of the current block of the operands."""
         storage, axis = self.context.storage, self.reduction.axis
         sides = [(self.step.summed[side.task], side) for side in self.reduction.operands]
         if not self.reduction.is_dot:
             pitch = storage.tiles(sides[0][0], (axis, None)).row_pitch
-            return self.fold(storage.tiles(sides[0][0], self.frame), depth, pitch)
+            return self.fold(moved(storage.tiles(sides[0][0], self.frame), Expr.of(start) * pitch), depth, pitch)
         lhs, rhs = storage.tiles(sides[0][0], (self.frame[0], axis)), storage.tiles(sides[1][0], (axis, self.frame[1]))
+        lhs, rhs = moved(lhs, Expr.of(start) * lhs.column_pitch), moved(rhs, Expr.of(start) * rhs.row_pitch)
         return [ops.Matmul(0, lhs, rhs, depth, sides[1][1].frame[1] == axis, location=self.location)]
 
     def run(self) -> None:
         context, task = self.context, self.task
         if self.step.is_piecewise:
-            self._run_piece()
+            self._run_open() if self.step.is_open else self._run_piece()
             return
         context.open_queue(self.step, Role.COMPUTE)
         context.reserve(self.step, Role.COMPUTE)
         piece = self._piece(context.assignment.tiles(task.reduction.axis)) if task.reduction else []
         self.sweep([*self.placed(task.before), *piece, *self.placed(task.ops)], self.result, int(task.accumulates))
         context.hand_over(self.step, Role.COMPUTE)
+
+    def _run_open(self) -> None:
+        """Adds to a total that `begin` has started, a strip at a time as far as the axis goes."""
+        assert self.reduction.axis
+        for start, depth in depths(self.context, self.reduction.axis):
+            if self.reduction.is_dot:
+                self.sweep(self._piece(depth, start), self.total, 1)
+            else:
+                self.sweep([*self._piece(depth, start), *self.with_total()], self.total)
 
     def _run_piece(self) -> None:
         """One sweep for each kind of trip that differs: the first, the last, and one whose block is cut short."""
@@ -113,7 +130,7 @@ class Sweeper:
         cut = context.assignment.cuts[axis] if axis else None
         kinds = [
             starts if self.task.before or not self.reduction.is_dot else Expr(),
-            code.all(equal(at.trips[a], at.counts[a] - 1) for a in looped) if self._ends_in_loop else Expr(),
+            code.all(equal(at.trips[a], at.counts[a] - 1) for a in looped) if self.step.ends_in_loop else Expr(),
             walker.is_last(axis) if axis and cut and cut.last_tiles < cut.tiles else Expr(),
         ]
         for first, last, short in itertools.product((True, False), repeat=3):
@@ -130,11 +147,6 @@ class Sweeper:
             if is_possible and condition != Expr():
                 with code.when(condition):
                     self._trip(first, last, (cut.last_tiles if short else cut.tiles) if cut else 1, fresh)
-
-    @property
-    def _ends_in_loop(self) -> bool:
-        """Whether the last trip also does what follows the reduction, and writes the result."""
-        return self.step.partial is not None and not self.step.merges
 
     def _trip(self, first: bool, last: bool, depth: int, fresh: Expr) -> None:
         piece, accumulate = self._piece(depth), Expr()
@@ -159,3 +171,15 @@ class Sweeper:
         self.context.open_queue(self.step, Role.COMPUTE)
         if self.step.partial is None:
             self.context.reserve(self.step, Role.COMPUTE)
+        if self.step.is_open and (self.step.partial or not self.task.accumulates):
+            code, reduction = self.context.code, self.reduction
+            places = (self.context.walker.places[axis] - 1 for axis in self.step.merges)
+            has_addend = code.hold(places) if self.task.before else Expr()
+            nothing = np.array(identity_of(reduction.primitive, reduction.dtype), reduction.dtype.numpy)
+            fill = ops.Fill(0, Expr(int(nothing.view(np.int32))), reduction.dtype, location=self.location)
+            for condition, body in ((has_addend, self.placed(self.task.before)), (1 - has_addend, [fill])):
+                with code.when(condition):
+                    self.sweep(body, self.total)
+
+    def finish(self) -> None:
+        self.conclude([ops.Unpack(0, self.total, location=self.location)])

@@ -12,6 +12,7 @@ from tilewright.machine.formats import TILE
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Digit, distinguishing_axes, group_size
 from tilewright.mesh.lowering.context import Context
+from tilewright.mesh.lowering.strips import pad_to_limit
 from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD, Delivery, Processor, Sender, Share
 from tilewright.mesh.program import Role
 from tilewright.mesh.schedule import Step
@@ -90,7 +91,9 @@ def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr
     code.add(role, p.ReadBarrier(location=where))
     edges, whole = _edges(context, task, task.padded)
     edges += _unless(whole)
-    # The tiles of a last block that lie beyond the axis are never used, so they need no padding.
+    # The tiles of a last block that lie beyond the axis, or its limit, are never used, so they need no padding.
+    if edges and pad_to_limit(context, task, tiles, edges, role, wanted):
+        return
     sizes = [
         [(cuts[axis].last_tiles, context.walker.is_last(axis)), (cuts[axis].tiles, 1 - context.walker.is_last(axis))]
         if axis and cuts[axis].last_tiles < cuts[axis].tiles
@@ -147,7 +150,7 @@ class _Group:
 
     def __init__(self, context: Context, step: Step, delivery: Delivery) -> None:
         code, plan, walker = context.code, context.plan, context.walker
-        stages, needs = _STAGES[delivery.share or Share.NONE], distinguishing_axes(step)
+        stages, needs = _STAGES[delivery.share or Share.NONE], distinguishing_axes(context.graph, step)
         factors = {"x": plan.x or (), "y": plan.y or ()}
         self._code = code
         self.size = {way: group_size(factors[way], needs) if way in "".join(stages) else 1 for way in "xy"}

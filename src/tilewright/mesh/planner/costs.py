@@ -15,7 +15,7 @@ from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner import traffic
 from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
-from tilewright.mesh.subblocks import subblock
+from tilewright.mesh.subblocks import strip_width, subblock
 
 
 @internal
@@ -27,6 +27,7 @@ def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
         cut = cuts[number]
         cut.block = cut.trips = cut.cores = cut.x = cut.y = cut.x_weight = cut.y_weight = 1
         cut.count = cut.used = cut.filled = 1.0
+        cut.live = 0.0
         if number < axes:
             variable = problem.variables[number]
             cut.block, cut.x, cut.y = row[r.BLOCKS + number], sizes[0, number], sizes[1, number]
@@ -43,7 +44,31 @@ def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
                     rounds = max(rounds, cuts[axis].trips)
             # Blocks are dealt out and back, so only an odd round leaves the cores uneven.
             cut.count = variable.mean + (variable.most - variable.mean) * (rounds % 2) / max(rounds, 1)
+    for number in range(axes):
+        if problem.variables[number].is_limited:
+            _cut_short(problem, cuts, number)
     return is_legal
+
+
+@internal
+def _cut_short(problem: Problem, cuts: Array, number: int) -> None:
+    """An axis with a limit. Its blocks are dealt round, and the busiest core has the first."""
+    variable, cut = problem.variables[number], cuts[number]
+    tiles, rounds, is_shared = variable.mean, 1, False
+    for axis in range(problem.sizes.shape[2]):
+        if variable.steering >> axis & 1:
+            # A block goes as far as its longest row.
+            tiles += (cuts[axis].block - 1) / 2
+            rounds, is_shared = rounds * cuts[axis].trips, is_shared or cuts[axis].cores > 1
+    if is_shared:  # Blocks are dealt out and back, which evens a slope but not chance.
+        tiles += (variable.most - variable.mean) * (
+            0.8 / math.sqrt(rounds) if variable.is_drawn else rounds % 2 / rounds
+        )
+    tiles, lap = min(tiles, variable.size), cut.block * cut.cores
+    cut.count = min(max((tiles - 0.5) / lap + 0.5, 1.0), cut.trips)
+    cut.live = min((tiles + (cut.cores - 1) * min(cut.block, tiles) / 2) / cut.cores / cut.count, cut.block)
+    if variable.is_drawn:
+        cut.used, cut.filled = cut.live, variable.mean / (lap * cut.count)
 
 
 @internal
@@ -205,9 +230,12 @@ def _write(problem: Problem, cuts: Array, item: Any, cost: Any) -> None:
 @internal
 def _sweep(rates: Any, cuts: Array, item: Any) -> float:
     """The math unit and the packer work on alternate sub-blocks, so the slower of the two sets the pace."""
-    rows, columns = cuts[item.rows].block, cuts[item.columns].block
+    rows, down = _strips(cuts[item.rows], cuts[item.rows].block)
+    columns, across = _strips(cuts[item.columns], cuts[item.columns].block)
+    depth, deep = _strips(cuts[item.depth], cuts[item.depth].used)
+    rows, columns, runs_of_it = int(rows), int(columns), down * across * deep
     height, width = subblock(rows, columns, item.registers)
-    tiles, depth = height * width, cuts[item.depth].used
+    tiles = height * width
     section = item.per_section + tiles * (item.per_tile + depth * item.per_depth)
     if item.held_bytes:
         short, long = min(height, width), max(height, width)
@@ -220,7 +248,14 @@ def _sweep(rates: Any, cuts: Array, item: Any) -> float:
         section += max(depth * unpacking, products * rates.product + depth * reloading)
     packing = tiles * item.pack
     drain = min(section, packing) if item.trips == Trips.ALL or item.trips == Trips.LAST else 0.0
-    return float((item.once + rows * columns // tiles * max(section, packing) + drain) * item.period)
+    return float((item.once + rows * columns // tiles * max(section, packing) + drain) * item.period * runs_of_it)
+
+
+@inlined
+def _strips(cut: Any, whole: float) -> tuple[float, float]:
+    """The tiles that a sweep takes along an axis, and how many such sweeps a block has."""
+    width = strip_width(cut.block)
+    return (float(width), cut.live / width) if cut.live else (float(whole), 1.0)
 
 
 @internal
@@ -232,10 +267,10 @@ def _merge(problem: Problem, cuts: Array, item: Any, cost: Any, row: Array) -> i
     cost.slots = row[r.FAN_IN] = min(row[r.FAN_IN], widest)
     tiles = cuts[item.rows].block * cuts[item.columns].block
     sending = tiles * item.tile_bytes * rates.last_link
-    meeting = item.once + 2 * (rates.write + problem.paths.shape[3] * rates.hop)
+    meeting = item.once + item.period * 2 * (rates.write + problem.paths.shape[3] * rates.hop)
     for axis in range(len(cuts)):
         cores = cuts[axis].cores if item.needs >> axis & 1 else 1
-        semaphores += (cores > 1) * (2 + item.slots)
+        semaphores += (cores > 1 and item.period > 0) * (2 + item.slots)
         while cores > 1:
             children = min(cost.slots, cores) - 1
             cost.cycles += meeting + children * sending + tiles * (item.pack + children * item.per_depth)

@@ -53,10 +53,9 @@ def rank_layouts(
     computing, inbound, banked, merging = np.zeros((4, *everyone.shape))
     for axes, cycles in _work(graph, rates).items():
         computing += cycles * on_one_core(axes)
-    steering = {loop.counter: loop.steered_by for loop in graph.loops}
     for task in graph.tasks:
         if isinstance(task, t.Transfer):
-            apart = task.needs.union(*(steering.get(name, ()) for name in task.needs))
+            apart = task.needs.union(*map(graph.steering, task.needs))
             group = table([[group_size(way, apart) for way in side] for side in ways])
             size = on_one_core(task.needs) * task.tensor.format.tile_bytes
             inbound += size * np.where(group > 1, 2, 1) / len(machine.noc.networks)

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from tilewright.ir.dtypes import Array, DType
-from tilewright.ir.index import ceil_div
+from tilewright.ir.index import Expr, ceil_div
 from tilewright.machine.formats import Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import scalar_ops
@@ -39,6 +39,7 @@ class Rates:
         self.graph, self.machine = graph, machine
         self.product = graph.fidelity.phases * machine.matrix.phase_cycles + machine.matrix.product_cycles
         self.sweep, self.scalar = cache(self._sweep), cache(self._scalar)
+        self.start, self.rescale = cache(self._start), cache(self._rescale)
 
     def constants(self, l1_budget: int | None) -> Array:
         machine, noc = self.machine, self.machine.noc
@@ -100,8 +101,9 @@ class Rates:
                 return self._unpack(lhs.task.result.format, rhs.task.result.format)
             case ops.Vector():
                 return self._vector(op.primitive, op.dtype)
-            case t.Clip():
-                return None, 2 * self.machine.vector.move_cycles
+            case t.Clip(_, guard):  # Along an axis with a limit, only the few tiles that the edge cuts are masked.
+                is_rare = any(guard.coefficient(axis) == 1 for axis in self.graph.analysis.limits)
+                return None, 2 * self.machine.vector.move_cycles / (4 if is_rare else 1)
             case ops.Collapse() | ops.Cumsum():
                 return "within a tile", self.machine.vector.reduce_cycles
         return None, self.machine.vector.move_cycles
@@ -141,6 +143,25 @@ class Rates:
             "per_tile": sum(cycles for _, cycles in works),
             "pack": self._pack(target, task.accumulates or (has_dot and not (first or last))),
         }
+
+    def _start(self, task: t.Task) -> tuple[t.Compute, dict[str, float]]:
+        """Filling the total of a reduction, before its first piece."""
+        assert isinstance(task, t.Compute)
+        return self._pass(task, *task.before or [ops.Fill(0, Expr(), DType.F32)])
+
+    def _rescale(self, rescaling: t.Rescaling) -> list[tuple[t.Compute, dict[str, float]]]:
+        """The decay from one peak to the next, and each sum's product with that."""
+        peak = t.Operand(rescaling.peak, rescaling.peak.result.frame)
+        take, names = t.Take(0, peak), ("max", "sub", *["mul"] * (rescaling.scale != 1), rescaling.function)
+        decay = self._pass(rescaling.peak, take, *(ops.Vector(0, name, (0,), DType.F32) for name in names))
+        product = [take, take, ops.Vector(0, "mul", (0, 1), DType.F32)]
+        product = product if self.graph.wide_registers else [t.Pairwise(0, "mul", peak, peak)]
+        return [decay, *(self._pass(total, *product) for total in rescaling.sums)]
+
+    def _pass(self, task: t.Compute, *body: ops.TileOp) -> tuple[t.Compute, dict[str, float]]:
+        """Other work on the block of a task."""
+        other = t.Compute(block=task.block, ops=body)
+        return other, self._sweep(other, last=True)
 
     def merge(self, task: t.Compute) -> dict[str, float]:
         assert task.reduction

@@ -64,11 +64,13 @@ INSTRUCTION = record("op item subject")
 """`item` says who runs it, and when. `subject` is a queue's item, or the matching end of a loop, whose item is its
 variable."""
 
-VARIABLE = record("size unit extent is_parallel is_bound steering", "mean most")
-"""`size` is in `unit`s of elements. A counter makes `mean` trips on average and `most` at worst, by its `steering`."""
+VARIABLE = record("size unit extent is_parallel is_bound steering is_limited is_drawn", "mean most")
+"""`size` is in `unit`s of elements. A counter makes `mean` trips on average and `most` at worst, by its `steering`.
+For an axis with a limit, those count the tiles before it. `is_drawn` says that data decides where it is."""
 
-CUT = record("block trips cores x y x_weight y_weight", "count used filled")
-"""Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real."""
+CUT = record("block trips cores x y x_weight y_weight", "count used filled live")
+"""Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
+`live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none."""
 
 COST = record("role slots trips over lap", "cycles dram_cycles")
 """An item under one candidate."""

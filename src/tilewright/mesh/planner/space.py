@@ -13,6 +13,7 @@ from tilewright.diagnostics import PlanError, suggest
 from tilewright.ir.dtypes import Array
 from tilewright.ir.index import ceil_div
 from tilewright.machine.formats import TILE
+from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.vectorize import trips_of
 from tilewright.mesh.assignment import digits
@@ -38,7 +39,7 @@ class Space:
         self.variables = (*self.axes, *(loop.counter for loop in self.graph.loops))
         self._numbers = {name: number for number, name in enumerate((None, *self.variables), -1)}
         self.units = {axis: TILE if axis in analysis.vector else 1 for axis in self.axes}
-        self.sizes = {axis: ceil_div(nest.extents[axis], unit) for axis, unit in self.units.items()}
+        self.sizes = {axis: ceil_div(trips_of(nest, axis), unit) for axis, unit in self.units.items()}
         self.loads = {task.name: task for task in self.graph.tasks if isinstance(task, t.Load)}
         self.stores = {task.name: task for task in self.graph.tasks if isinstance(task, t.Store)}
         self._shareable = {axis: size for axis, size in self.sizes.items() if self._may_share(axis)}
@@ -120,10 +121,12 @@ class Space:
         analysis, table = self.graph.analysis, []
         for axis in self.axes:
             kinds = axis in analysis.parallel, axis in analysis.nest.bound
-            table.append((self.sizes[axis], self.units[axis], analysis.nest.extents[axis], *kinds, 0, 1.0, 1.0))
+            steering = sum(1 << self.number(other) for other in self.graph.steering(axis).intersection(self.axes))
+            ends = (True, *_reach(analysis, axis)) if axis in analysis.limits else (False, False, 1.0, 1.0)
+            table.append((self.sizes[axis], self.units[axis], trips_of(analysis.nest, axis), *kinds, steering, *ends))
         for loop in self.graph.loops:
             steering = sum(1 << self.number(axis) for axis in loop.steered_by.intersection(self.axes))
-            table.append((1, 1, 1, False, False, steering, *self.trips[loop.counter]))
+            table.append((1, 1, 1, False, False, steering, False, False, *self.trips[loop.counter]))
         return np.array(table, r.VARIABLE)
 
     def plan(self, row: Array) -> Plan:
@@ -216,6 +219,20 @@ def _block_sizes(share: int, most: int) -> tuple[int, ...]:
     rounded = {ceil_div(size, step) * step for size in even for step in (2, 4) if size > step}
     usual = {size for size in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256) if size <= share}
     return tuple(sorted(size for size in even | rounded | usual if size <= most))
+
+
+def _reach(analysis: Analysis, axis: str) -> tuple[bool, float, float]:
+    """Whether data decides an axis's limit, and the mean and the most tiles before it, over a sample of places.
+
+    A length that data gives is taken to lie anywhere in the upper three quarters of what seems possible.
+    """
+    nest, guards, generator = analysis.nest, analysis.limits[axis].guards, np.random.default_rng(0)
+    size, names = trips_of(nest, axis), sorted(frozenset[str]().union(*(guard.variables for guard in guards)))
+    spans = {name: (0, trips_of(nest, name) - 1) if name in nest.extents else (size // 4, size) for name in names}
+    points = {name: generator.permutation(np.linspace(*spans[name], _SAMPLES).round().astype(int)) for name in names}
+    ends = np.min([-guard.evaluate({**points, axis: 0}) + np.zeros(_SAMPLES) for guard in guards], axis=0)
+    tiles = np.ceil(np.clip(ends, 0, size) / TILE)
+    return not nest.extents.keys() >= {*names}, max(float(tiles.mean()), 1.0), max(float(tiles.max()), 1.0)
 
 
 def _trips(nest: n.Nest, loop: t.Loop) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.planner.records import Kind, Op, Tables, Trips
 from tilewright.mesh.planner.space import Space
 from tilewright.mesh.program import Role
-from tilewright.mesh.schedule import Begin, Finish, Schedule, Scope, Shape, Step
+from tilewright.mesh.schedule import Begin, Finish, Merge, Rescale, Schedule, Scope, Shape, Step
 from tilewright.mesh.tasks import graph as t
 
 _ROLES = {role: number for number, role in enumerate(Role)}
@@ -80,10 +80,14 @@ class _Writer:
                     self.scope(item)
                     self.script[start] = (Op.LOOP, variable, len(self.script))
                     self.script.append((Op.END, variable, start))
-                case Begin(step) if step.partial is None:
-                    self._reserve(step, Role.COMPUTE)
-                case Finish(step):
-                    self._finish(step)
+                case Begin(step):
+                    self._begin(step)
+                case Merge(steps):
+                    self._merge(steps)
+                case Rescale():
+                    self._rescale(item)
+                case Finish(step, concludes):
+                    self._finish(step, concludes)
                 case Step():
                     self._step(item)
             for step in scope.releases[item]:
@@ -125,7 +129,7 @@ class _Writer:
         """`pitch` is the pages in a row of an interleaved tensor."""
         tensor = task.tensor
         return {
-            "needs": self.mask(distinguishing_axes(step)),
+            "needs": self.mask(distinguishing_axes(self.space.graph, step)),
             "serves": self.mask(task.serves),
             "tile_bytes": tensor.format.tile_bytes,
             "pitch": 0 if tensor.shard else tensor.page_grid[1],
@@ -153,27 +157,47 @@ class _Writer:
             self.laps[read, self.space.number(axis)] = self.mask(lap), self.mask(waves)
 
     def _sweep(self, task: t.Compute, fields: dict[str, float], trips: Trips = Trips.ALL, over: int = 0) -> None:
-        depth = self.space.number(task.reduction.axis if task.reduction else None)
+        takes_piece = "per_depth" in fields or "held_bytes" in fields
+        depth = self.space.number(task.reduction.axis if task.reduction and takes_piece else None)
         self.work(Kind.SWEEP, task.result.frame, Role.COMPUTE, depth=depth, trips=trips, over=over, **fields)
 
     def _pieces(self, step: Step, task: t.Compute) -> None:
         assert task.reduction
         over = self.mask(self.shape.streamed.intersection(task.reduction.over))
-        ends_in_loop = step.partial is not None and not step.merges
+        if step.is_open:
+            self._sweep(task, self.rates.sweep(task, piece=True))
+            return
         self._sweep(task, self.rates.sweep(task, piece=True, first=True), Trips.FIRST, over)
-        self._sweep(task, self.rates.sweep(task, piece=True), Trips.MIDDLE if ends_in_loop else Trips.LATER, over)
-        if ends_in_loop:
+        self._sweep(task, self.rates.sweep(task, piece=True), Trips.MIDDLE if step.ends_in_loop else Trips.LATER, over)
+        if step.ends_in_loop:
             self._sweep(task, self.rates.sweep(task, piece=True, last=True), Trips.LAST, over)
 
-    def _finish(self, step: Step) -> None:
+    def _begin(self, step: Step) -> None:
+        if step.partial is None:
+            self._reserve(step, Role.COMPUTE)
+        if step.is_open:
+            self._sweep(*self.rates.start(step.task))
+
+    def _merge(self, steps: Sequence[Step]) -> None:
+        """`period` says whether a step pays for the messages, which all of them share."""
+        for step in steps:
+            task = step.task
+            assert isinstance(task, t.Compute)
+            fields = self.rates.merge(task) | {"period": step is steps[0], "needs": self.mask(step.merges)}
+            down = self.space.graph.is_needed_everywhere(task)
+            self.work(Kind.MERGE, task.result.frame, Role.COMPUTE, slots=down, **fields)
+
+    def _rescale(self, item: Rescale) -> None:
+        peak, over = item.rescaling.peak, self.mask(scope.axis for scope in item.step.scope.chain[:1] if scope.axis)
+        self._sweep(peak, self.rates.sweep(peak, last=True))
+        for task, fields in self.rates.rescale(item.rescaling):
+            self._sweep(task, fields, *(() if item.is_final else (Trips.LATER, over)))
+
+    def _finish(self, step: Step, concludes: bool) -> None:
         task = step.task
         assert isinstance(task, t.Compute)
-        if step.merges:
-            down = self.space.graph.is_needed_everywhere(task)
-            fields = self.rates.merge(task)
-            self.work(Kind.MERGE, task.result.frame, Role.COMPUTE, needs=self.mask(step.merges), slots=down, **fields)
         if step.partial is not None:
             self._reserve(step, Role.COMPUTE)
-        if step.merges:
+        if concludes:
             self._sweep(task, self.rates.sweep(task, last=True))
         self._hand_over(step, _ROLES[Role.COMPUTE])

@@ -13,11 +13,12 @@ from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.lift import runtime_variable
-from tilewright.mesh.options import Accumulate, Options, Storage
+from tilewright.mesh.options import Accumulate, Options, Storage, Technique
 from tilewright.mesh.tasks.build import Builder
 from tilewright.mesh.tasks.graph import Compute, TaskGraph
 from tilewright.mesh.tasks.legalize import legalize
 from tilewright.mesh.tasks.placement import Placement
+from tilewright.mesh.tasks.rescaling import find_rescalings
 from tilewright.mesh.tasks.units import Units
 from tilewright.mesh.tensors import DeviceTensor, Layout
 
@@ -47,6 +48,7 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         scalars={variable: parameter for variable, parameter in scalars.items() if variable in used},
         location=launch.kernel.location,
         depths=dict(launch.kernel.depths),
+        rescalings=() if Technique.RESCALING in options.without else find_rescalings(builder.tasks),
     )
 
 

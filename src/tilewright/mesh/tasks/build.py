@@ -22,7 +22,7 @@ from tilewright.mesh.analysis.views import Frame, is_edge, moves_by_lines
 from tilewright.mesh.program import Role
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tasks.effects import Effects
-from tilewright.mesh.tasks.fusion import Fuser, spreads, take, transposes
+from tilewright.mesh.tasks.fusion import Fuser, Pass, spreads, take, transposes
 from tilewright.mesh.tasks.graph import Block, Operand, Task
 from tilewright.mesh.tasks.placement import Placement
 from tilewright.mesh.tasks.scalar import ScalarWriter
@@ -59,7 +59,7 @@ class Builder:
     def __init__(self, analysis: Analysis, units: Units, placement: Placement) -> None:
         self.nest, self.vector, self.units, self.placement = analysis.nest, analysis.vector, units, placement
         self.parallel = frozenset(analysis.parallel)
-        self.whole = analysis.whole
+        self.whole, self.limits = analysis.whole, analysis.limits
         self.fuser, self.effects = Fuser(self.nest, self.vector, units), Effects(analysis, placement)
         self.tasks: list[Task] = []
         self._primary: dict[Node, Task] = {}
@@ -69,6 +69,8 @@ class Builder:
 
     def _add(self, task: T, *sources: Node, binds: Iterable[str] = ()) -> T:
         """Record a task that uses the index expressions of `sources`."""
+        guards = (guard for axis in binds if axis in self.limits for guard in self.limits[axis].guards)
+        sources += tuple(n.Index(guard, dtype=DType.I32, defines=tuple(self.nest.all(n.Define))) for guard in guards)
         defines = (self._define(define) for source in sources for define in source.defines)
         task.inputs = tuple(dict.fromkeys((*task.inputs, *defines)))
         named = {name for source in sources for value in source.expressions for name in value.variables}
@@ -199,6 +201,8 @@ class Builder:
         kept = self._frame(node, like)
         source = self._operand(node.operand, (kept[0] or axis, kept[1]) if kept[1] else (kept[0], axis))
         frame = self._frame(node, source.frame)
+        if axis and source.frame == (frame[0], axis) and self._is_multiplied_too(node):
+            return self._row_sums(node, source, frame)
         way = Direction.DOWN if source.frame[0] == axis else Direction.ACROSS
         ops: list[TileOp] = [Collapse(0, node.primitive, way, dtype, location=node.location)] if axis else []
         # The result must repeat in each direction that has no axis, also where its source had only one valid line.
@@ -213,6 +217,24 @@ class Builder:
             ops=tuple(ops),
             registers=2,
             location=node.location,
+        )
+        return self._add(task, binds=node.over)
+
+    def _is_multiplied_too(self, node: n.Reduce) -> bool:
+        """Whether a dot sums the same values, in 16-bit registers. The matrix unit is then accurate enough for this."""
+        users = self.fuser.users[self.fuser.source(node.operand)]
+        is_sum = node.primitive == "add" and node.dtype.is_float and not self.units.wide_registers
+        return is_sum and any(isinstance(user, n.Dot) and {*user.over} == {*node.over} for user in users)
+
+    def _row_sums(self, node: n.Reduce, source: Operand, frame: Frame) -> Task:
+        """As a product with a tile of ones, which takes a fifth of the time and fills every column."""
+        own, fill = self.units.format_of(node), self.fuser.fill(0, n.Constant(1.0, dtype=DType.F32), Pass())
+        ones = self._add(t.Compute(block=Block((None, None), own), ops=(fill,), location=node.location))
+        reduction = t.Reduction(
+            "add", (source, Operand(ones, (None, None))), node.over, source.frame[1], DType.F32, own
+        )
+        task = t.Compute(
+            block=Block(frame, own), inputs=(source.task, ones), reduction=reduction, location=node.location
         )
         return self._add(task, binds=node.over)
 

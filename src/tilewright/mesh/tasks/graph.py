@@ -130,6 +130,16 @@ class Compute(Task):
         return self.into
 
 
+@dataclass(frozen=True)
+class Rescaling:
+    """Sums that are proportional to `function(-scale * peak)`, so that they can follow a peak that is still growing."""
+
+    peak: Compute
+    sums: tuple[Compute, ...]
+    function: str
+    scale: float
+
+
 @dataclass(eq=False, kw_only=True, repr=False)
 class Transfer(Task):
     """Moves a block as tiles."""
@@ -251,6 +261,7 @@ class TaskGraph:
     location: Location | None
     depths: dict[Location | None, int]
     """The slots that the kernel itself asks for, in the queues of the loads at some places."""
+    rescalings: tuple[Rescaling, ...] = ()
 
     @cached_property
     def reductions(self) -> dict[Compute, set[Task]]:
@@ -283,6 +294,17 @@ class TaskGraph:
             or any(task in cone(user.inputs) for user in users)
             or any(task in cone([loop]) for loop in self.loops)
         )
+
+    def steering(self, variable: str) -> frozenset[str]:
+        """The axes on which the trips of a loop, or of an axis with a limit, depend."""
+        limit = self.analysis.limits.get(variable)
+        loops = (loop.steered_by for loop in self.loops if loop.counter == variable)
+        return limit.steered_by if limit else frozenset[str]().union(*loops)
+
+    @cached_property
+    def read_by_elements(self) -> set[Task]:
+        """What scalar code uses. That goes through all of a block, also beyond a limit."""
+        return cone(task for task in self.tasks if isinstance(task, Scalar))
 
     def slots(self, task: Task) -> int:
         """For the queue into or out of scalar code: two if that code only moves lines, so that it can run ahead."""

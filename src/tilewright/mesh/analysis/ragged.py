@@ -1,0 +1,149 @@
+"""Loops whose trips depend on a program id or on data, as reductions over a whole axis with a limit.
+
+    for t in range(count(p)): acc += f(p, t)        ->        sum over every t of f(p, t)
+
+That holds where the kernel's own masks show that a trip beyond the count would change nothing. The axes can then
+merge and be cut like any others. The masks also say where the work ends, so nothing is lost: see `find_limits`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tilewright.ir.dtypes import DType
+from tilewright.ir.index import Call, Expr, less
+from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.indices import guards_of, negation
+from tilewright.mesh.analysis.nest import OPEN_EXTENT, Nest, Node, apply, reachable
+from tilewright.mesh.analysis.simplify import sum_loops
+from tilewright.mesh.analysis.softmax import flatten_softmax
+from tilewright.mesh.analysis.tails import Beyond
+
+_MOST_CASES = 8
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Where an axis ends for the reductions over it: from where one of the guards fails, nothing adds to them."""
+
+    guards: tuple[Expr, ...]
+    steered_by: frozenset[str]
+    """The other axes and the counters on which that depends."""
+
+
+def flatten_ragged(nest: Nest) -> Nest:
+    for counter in [loop.counter for loop in nest.all(n.Loop)]:
+        for loop in nest.all(n.Loop):
+            if loop.counter == counter and (extent := _whole_extent(nest, loop)):
+                nest = _flattened(nest, loop, extent)
+    return nest
+
+
+def _whole_extent(nest: Nest, loop: n.Loop) -> int | None:
+    """The trips that a ragged loop could make in every program, if the extra ones would be harmless."""
+    if loop.body or loop.proceeds != Expr(1) or loop.is_plain(nest):
+        return None
+    cases = _cases(Expr.of(loop.counter) - loop.count)
+    if len(cases) > _MOST_CASES:
+        return None
+    tails = [Beyond(nest, facts) for facts in cases]
+    pairs = list(zip(loop.carried, loop.following, strict=True))
+    if not all(tail.same(following) is carried for tail in tails for carried, following in pairs):
+        return None
+    extent = nest.extents[loop.counter]
+    if loop.count.variables <= nest.extents.keys():
+        return extent
+    # What lies beyond a length that only the data knows may be anything, so the kernel's masks must keep it out.
+    loads = [node for node in reachable(loop.following) if isinstance(node, n.Load) and loop.counter in node.free]
+    guards = [guard for load in loads for guard in load.guards]
+    if not loads or not all(tail.excludes(load.guards) for load in loads for tail in tails):
+        return None
+    if any(load.memory.size >= OPEN_EXTENT // 2 for load in loads):
+        return None
+    return min(extent, OPEN_EXTENT // max(1, *(guard.coefficient(loop.counter) for guard in guards)))
+
+
+def _cases(fact: Expr) -> list[list[Expr]]:
+    """Given that `fact` is not negative: sets of simpler such facts, of which at least one holds throughout."""
+    for atom, coefficient in fact.terms:
+        if not isinstance(atom, Call) or coefficient > 0:
+            continue
+        rest, (a, *_), b = fact - Expr.of(atom) * coefficient, atom.arguments, atom.arguments[-1]
+        if atom.function == "min":
+            cases = _cases(rest + a * coefficient) + _cases(rest + b * coefficient)
+        elif atom.function == "max":
+            cases = [x + y for x in _cases(rest + a * coefficient) for y in _cases(rest + b * coefficient)]
+        elif atom.function == "div" and b.is_constant and b.constant > 0:
+            cases = _cases(rest * b.constant + (a - b.constant + 1) * coefficient)
+        else:
+            continue
+        return [[fact, *case] for case in cases]
+    return [[fact]]
+
+
+def _flattened(nest: Nest, loop: n.Loop, extent: int) -> Nest:
+    """The nest as it was, unless the loop goes altogether."""
+    runs = less(0, loop.count, nest.ranges)
+
+    def stretched(guarded: bool) -> Nest:
+        def visit(node: Node) -> Node:
+            if isinstance(node, n.Loop) and node.counter == loop.counter:
+                return node.but(count=Expr(extent))
+            if guarded and isinstance(node, n.Result) and node.loop.counter == loop.counter:
+                condition = n.Index(runs, dtype=DType.BOOL, location=loop.location, defines=loop.defines)
+                return apply("select", condition, node, node.loop.initial[node.number])
+            return node
+
+        return replace(nest.rewrite(visit), extents={**nest.extents, loop.counter: extent}, is_flattened=True)
+
+    flat = sum_loops(stretched(False))
+    if loop.counter in flat.counters:
+        # A softmax of nothing but masked scores is NaN, where a loop of no trips leaves what it was given.
+        flat = sum_loops(flatten_softmax(stretched(not runs.is_constant)))
+    return nest if loop.counter in flat.counters else flat
+
+
+def find_limits(nest: Nest, axes: Collection[str], vector: Collection[str]) -> dict[str, Limit]:
+    """For those of the axes that only reductions use, and that end sooner in some places than in others."""
+    limits: dict[str, Limit] = {}
+    for axis in axes:
+        binders = [node for node in nest.nodes if axis in node.binds]
+        if not binders or any(axis in node.free for node in (*nest.body, *nest.all(n.Loop))):
+            continue
+        found: dict[Expr, frozenset[str]] = {}
+        for guard, source in _edges(nest, axis, vector).items():
+            steering = n.Index(guard, dtype=DType.I32, defines=source.defines).free - {axis}
+            tail = Beyond(nest, [guard])
+            if steering.isdisjoint(nest.bound) and all(
+                isinstance(node, n.Dot | n.Reduce) and steering <= node.free and tail.is_neutral(node)
+                for node in binders
+            ):
+                found[guard] = steering.intersection(nest.extents)
+        if found:
+            limits[axis] = Limit(tuple(found), frozenset[str]().union(*found.values()))
+    return limits
+
+
+def _edges(nest: Nest, axis: str, vector: Collection[str]) -> dict[Expr, Node]:
+    """The guards that fail from some point along the axis on, where that point moves."""
+    return {
+        guard: node
+        for node in nest.nodes
+        for guard in _guards(node)
+        if guard.coefficient(axis) == 1 and guard.is_affine_in(*vector) and guard.variables != {axis}
+    }
+
+
+def _guards(node: Node) -> Iterator[Expr]:
+    if isinstance(node, n.Load):
+        yield from node.guards
+    elif isinstance(node, n.Index) and node.dtype is DType.BOOL:
+        yield from (*guards_of(node.value), *guards_of(negation(node.value)))
+
+
+def is_endless(nest: Nest, limits: Mapping[str, Limit]) -> bool:
+    """Whether some reduction would really run over all that the data could ask for."""
+    sums = (node for node in nest.nodes if isinstance(node, n.Dot | n.Reduce))
+    return any(math.prod(nest.extents[a] for a in node.over if a not in limits) > OPEN_EXTENT // 2 for node in sums)
