@@ -42,7 +42,8 @@ def calibrate(options: argparse.Namespace) -> None:
     machine, stages = load_mesh(options.machine or options.chip), []
     for suite, cases in read_measurements(options.paths):
         own = [case for case in cases if case.chip == options.chip and case.group != LEFT_OUT and case.is_for_fitting]
-        stages += [(suite.fields, own[:: ceil_div(len(own), _MOST_CASES)])] if own and suite.fields else []
+        fields = [field for field in suite.fields if value_of(machine, field)]  # A fit scales what is there.
+        stages += [(fields, own[:: ceil_div(len(own), _MOST_CASES)])] if own and fields else []
     if not stages:
         hint = "check `--chip`, and include GEMMs of up to 3072 a side"
         raise InputError(f"none of the measurements can be fitted to for {options.chip}", hint=hint)

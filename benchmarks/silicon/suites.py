@@ -32,7 +32,7 @@ SUITES = (
     Suite(
         "cycles_64B",
         latencies.latencies,
-        ("noc.read_cycles", "noc.write_cycles", "noc.issue_cycles", "dram.latency_cycles"),
+        ("noc.read_cycles", "noc.write_cycles", "noc.issue_cycles", "dram.latency_cycles", "dram.write_latency_cycles"),
     ),
     Suite("tensix_tiles", network.wormhole_dram_rates, ("dram.sustained_gb_per_s",)),
     Suite("agg_bytes_per_cycle", network.blackhole_dram_rates),

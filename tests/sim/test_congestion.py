@@ -66,6 +66,13 @@ def test_any_traffic_round_the_torus_arrives_by_its_route(name, noc, batches):
     assert timing.cycles > timing.link_cycles.max()
 
 
+@pytest.mark.parametrize(("reads", "more"), [(True, 0), (False, 500)])
+def test_a_write_may_have_its_own_latency(reads, more):
+    other = MACHINE.changed({"dram": {"write_latency_cycles": MACHINE.dram.latency_cycles + 500}})
+    before, after = (ends(machine, {0: 0}, reads, Layout.DRAM, 1) for machine in (MACHINE, other))
+    assert after - before == pytest.approx([more])
+
+
 def test_a_stored_machine_with_the_retired_fields_opens(tmp_path):
     path = tmp_path / "card.toml"
     path.write_text('format = 1\nbase = "wormhole"\n[noc]\nmerge_penalty = 0.6\nstalled_share = 0.84\n')

@@ -56,6 +56,8 @@ class Dram(Record):
     """Of all the banks together, when the network is not the limit."""
     latency_cycles: Cycles
     """What an access takes beyond one to a core's L1 at the same position."""
+    write_latency_cycles: Cycles | None = None
+    """The same for a write, if it differs: a bank may acknowledge one before it has stored it."""
     access_cycles: Cycles
     """The least that a read takes of its bank, however few its bytes."""
     queue_bytes: Amount = 4096

@@ -138,7 +138,7 @@ def _start(program: MeshProgram, machine: Mesh, assembly: Assembly) -> State:
 
 
 def _constants(program: MeshProgram, machine: Mesh) -> Array:
-    noc, tables = machine.noc, routes(machine)
+    noc, dram, tables = machine.noc, machine.dram, routes(machine)
     values = {
         "width": program.cores[0],
         "height": program.cores[1],
@@ -151,10 +151,11 @@ def _constants(program: MeshProgram, machine: Mesh) -> Array:
         "last_link_cycles": 1 / machine.link_bytes_per_cycle(-1),
         "bank_cycles": 1 / machine.bank_bytes_per_cycle,
         "buffer_cycles": noc.buffer_bytes / noc.link_bytes_per_cycle,
-        "dram_cycles": machine.dram.latency_cycles,
+        "dram_read_cycles": dram.latency_cycles,
+        "dram_write_cycles": dram.latency_cycles if dram.write_latency_cycles is None else dram.write_latency_cycles,
         "fill_cycles": 1 / machine.scalar.fill_bytes_per_cycle,
         **vars(noc),
-        **vars(machine.dram),
+        **vars(dram),
         **vars(machine.scalar),
     }
     return np.array([tuple(values[name] for name in layout.CONSTANTS.names or ())], layout.CONSTANTS)

@@ -77,7 +77,8 @@ SCALAR_COST = record("", "element_cycles face_row_cycles element_dram_bytes face
 CONSTANTS = record(
     "width height grid_x cores endpoints links route_length packet_bytes linked_multicast router_requests",
     "link_cycles last_link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles "
-    "dram_cycles access_cycles queue_bytes turnaround_share issue_cycles page_cycles sync_cycles fill_cycles",
+    "dram_read_cycles dram_write_cycles access_cycles queue_bytes turnaround_share "
+    "issue_cycles page_cycles sync_cycles fill_cycles",
 )
 
 # The state. `time` is the processor's clock, or for the compute processor its unpacker's. `packed` is when the

@@ -113,12 +113,12 @@ def _unicast(state: State, owner: int, port: Any, packet: Any, network: int, dir
     channels.release(state, direction, route, hops + 2, left)
     port.time, port.linked = max(left, port.fetched), 0
 
-    latency = hops * constants.hop_cycles + (max(source, target) >= constants.cores) * constants.dram_cycles
     if direction == READS:
-        latency += constants.read_cycles
+        latency = constants.read_cycles + (source >= constants.cores) * constants.dram_read_cycles
     else:
-        latency += constants.write_cycles + state.hops[network, target, source] * constants.hop_cycles
-    return max(port.time, stored) + latency  # type: ignore[no-any-return]
+        latency = constants.write_cycles + (target >= constants.cores) * constants.dram_write_cycles
+        hops += state.hops[network, target, source]
+    return max(port.time, stored) + hops * constants.hop_cycles + latency  # type: ignore[no-any-return]
 
 
 @inlined
