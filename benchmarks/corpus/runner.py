@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import traceback
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
@@ -21,6 +21,7 @@ import torch
 import triton
 import triton.testing
 
+import tilewright as tw
 from benchmarks.corpus.cases import Case, Inputs, disagreement, outputs, tolerance
 from benchmarks.corpus.saved import save_launch
 from benchmarks.reference import SUSTAINED, reference_cycles
@@ -116,6 +117,8 @@ class Runner:
             return importlib.import_module(name)
         spec = importlib.util.spec_from_file_location(f"corpus_{Path(name).stem}", self.sources / name)
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        with mock.patch.object(triton.testing.Mark, "run"):
+        # A tutorial checks its own results as it loads, so that needs values.
+        valued = nullcontext() if self.compares else tw.simulate(self.simulation.machine or self.simulation.name)
+        with mock.patch.object(triton.testing.Mark, "run"), valued:
             spec.loader.exec_module(module)
         return module

@@ -159,7 +159,7 @@ class Matmul(TileOp):
 class Fold(TileOp):
     """Combine into tile `(r, c)` the `count` tiles that follow tile `(r, c)` of `source`, `pitch` apart.
 
-    Each is unpacked into `scratch`, and combined element by element with `add`, `min` or `max`.
+    Each is unpacked into `scratch`, and combined element by element with `add`, `mul`, `min` or `max`.
     """
 
     register: int

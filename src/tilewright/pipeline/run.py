@@ -209,11 +209,11 @@ class Run:
             raise
 
     def _compile_in_parts(self, launch: Launch) -> list[Program]:
-        """A kernel that works in local buffers, and is too large for a core, becomes several launches."""
+        """A kernel that is too large for a core becomes several launches."""
         try:
             return [self.compile(launch)]
         except PlanError:
-            is_free = launch.kernel.scratch and not self._pins.upcoming(launch.kernel.name)
+            is_free = not self._pins.upcoming(launch.kernel.name)
             if not (parts := cut_launch(launch) if is_free else []):
                 raise
         return [program for part in parts for program in self._compile_in_parts(part)]

@@ -12,11 +12,12 @@ import numpy as np
 import triton
 
 from tilewright.diagnostics import InputError, UnsupportedError
-from tilewright.frontends.triton.addresses import addressed_tensors, hidden_leaves
+from tilewright.frontends.triton.addresses import Addressed, addressed_tensors, hidden_leaves
 from tilewright.frontends.triton.arguments import as_scalar, as_tensor, leaves, slack, widen
 from tilewright.frontends.triton.shapes import with_shapes_fixed
 from tilewright.frontends.triton.translate import Source, translate
 from tilewright.ir.dialect import BufferType, dtype_of
+from tilewright.ir.dtypes import DType
 from tilewright.ir.launch import Argument, Kernel, Launch
 from tilewright.ir.passes import PASSES, run_passes
 from tilewright.ir.reach import loads_outside
@@ -50,10 +51,13 @@ class Launcher:
             ttir,
             tuple(name for name, _, _ in flat),
             frozenset(name for name, descriptor in descriptors.items() if descriptor.padding == "nan"),
-            tuple(dtype for dtype, _ in addressed),
+            tuple(tensor for tensor, _ in addressed),
         )
         dynamic = frozenset(name for name, kind, _ in unspecialised if kind[0] != "*" and name not in descriptors)
         kernel = _make_kernel(source, dynamic)
+        if addressed and any(dtype_of(kernel.op.arguments[name]) is DType.I64 for name in kernel.written):
+            anywhere = tuple(Addressed(tensor.dtype) for tensor in source.addressed)
+            kernel = _make_kernel(replace(source, addressed=anywhere), dynamic)
         for name, descriptor in descriptors.items():
             if getattr(descriptor, "round_f32_to_tf32", False):
                 message = f"`{name}` asks for `round_f32_to_tf32`, which is not supported"

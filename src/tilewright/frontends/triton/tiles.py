@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Region, SSAValue
 
 from tilewright.frontends.triton.pointers import Pointer, Value, flatten, join, unflatten
 from tilewright.frontends.triton.rules import translates
@@ -40,6 +40,16 @@ def _rearrange(builder: Builder, op: Op, value: SSAValue | Pointer) -> Value:
 @translates("tt.reshape", "tt.unsplat")
 def _reshape(builder: Builder, op: Op, value: SSAValue | Pointer) -> Value:
     return _move(value, lambda part: builder.reshape(part, type_of(op.results[0]).shape))
+
+
+def reduce(builder: Builder, inputs: Sequence[SSAValue], axis: int, combiner: Region) -> Sequence[SSAValue]:
+    """Triton flattens a tile to reduce all of it. One dimension at a time keeps its shape, and the elements' order."""
+    tiles = [op.input for value in inputs if isinstance(op := value.owner, tw.ReshapeOp)]
+    if len(shape_of(inputs[0])) > 1 or len(tiles) < len(inputs) or len(shapes := {*map(shape_of, tiles)}) > 1:
+        return builder.insert(tw.ReduceOp(inputs, axis, combiner)).outputs
+    for dim in reversed(range(len(shapes.pop()))):
+        tiles = list(builder.insert(tw.ReduceOp(tiles, dim, combiner.clone())).outputs)
+    return tiles
 
 
 @translates("tt.dot")

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from xdsl.dialects.builtin import UnknownLoc
-from xdsl.ir import Block, BlockArgument, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.traits import Pure
 
 from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
-from tilewright.frontends.triton.addresses import pointer_at
+from tilewright.frontends.triton.addresses import Addressed, pointer_at
 from tilewright.frontends.triton.extensions import Markers, is_marker, note_hint, note_stages
 from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
 from tilewright.frontends.triton.rules import RULES
+from tilewright.frontends.triton.tiles import reduce
 from tilewright.frontends.triton.ttir import Body, Name, Op, Refusal, parse_functions, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
@@ -34,7 +36,7 @@ class Source:
     parameters: tuple[str, ...]
     pad_with_nan: frozenset[str]
     """The descriptors among the parameters that do."""
-    addressed: tuple[DType, ...]
+    addressed: tuple[Addressed, ...]
     """The tensors that are reached by address. Their parameters follow TTIR's own."""
 
 
@@ -46,7 +48,8 @@ def translate(source: Source) -> tw.KernelOp:
     builder = Builder(body, kernel.location)
     try:
         arguments = _declare(builder, function, source)
-        _Function(builder, functions, body.args[len(arguments) :], Markers(body)).run(function.regions[0], arguments)
+        locate = partial(pointer_at, hidden=body.args[len(arguments) :], tensors=source.addressed)
+        _Function(builder, functions, locate, Markers(body)).run(function.regions[0], arguments)
     except Refusal as refusal:
         raise refusal.at(kernel.location) from None
     builder.location = kernel.location
@@ -58,8 +61,8 @@ def _declare(builder: Builder, function: Op, source: Source) -> list[Value]:
     """Give the kernel its parameters. Triton passes a descriptor's shape and strides right after it."""
     kinds = [type_of(argument) for argument in function.regions[0][0].args]
     types = [(kind.dtype, kind.is_pointer or kind.is_descriptor) for kind in kinds]
-    for dtype in source.addressed:
-        types += [(dtype, True), (DType.I64, False), (DType.I64, False)]
+    for tensor in source.addressed:
+        types += [(tensor.dtype, True), (DType.I64, False), (DType.I64, False)]
     for place, (dtype, is_buffer) in enumerate(types):
         builder.block.insert_arg(tw.BufferType(tw.value_type(dtype)) if is_buffer else tw.value_type(dtype), place)
     values: list[Value] = []
@@ -79,7 +82,8 @@ class _Function:
 
     builder: Builder
     functions: Mapping[str, Op]
-    hidden: Sequence[BlockArgument]
+    locate: Callable[[Builder, Op, SSAValue], Value]
+    """Makes a pointer from an address."""
     markers: Markers
     calls: tuple[Op, ...] = ()
     values: dict[Name, Value] = field(default_factory=dict)
@@ -142,12 +146,12 @@ class _Function:
                 return self._combine(op, _plain(operands))
             case "tt.call":
                 callee = self.functions[op.attributes["callee"]]
-                inlined = _Function(self.builder, self.functions, self.hidden, self.markers, (*self.calls, op))
+                inlined = _Function(self.builder, self.functions, self.locate, self.markers, (*self.calls, op))
                 return inlined.run(callee.regions[0], operands)
             case _ if is_marker(op):
                 return [self.markers.translate(self.builder, op, operands, self.calls)]
             case "tt.int_to_ptr":
-                return [pointer_at(self.builder, op, _plain(operands)[0], self.hidden)]
+                return [self.locate(self.builder, op, _plain(operands)[0])]
             case _ if name in RULES:
                 results = RULES[name](self.builder, op, *operands)
                 return results if isinstance(results, Sequence) else [] if results is None else [results]
@@ -225,7 +229,7 @@ class _Function:
             raise Refusal("a memory access, assertion or print in a combining function", "move it out of the function")
         combiner, axis = self._finish(block, results, results), op.attributes["axis"]
         if op.name == "tt.reduce":
-            return self.builder.insert(tw.ReduceOp(inputs, axis, combiner)).outputs
+            return reduce(self.builder, inputs, axis, combiner)
         return self.builder.insert(tw.ScanOp(inputs, axis, combiner, reverse=bool(op.attributes["reverse"]))).outputs
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
 from tilewright.ir import dialect as tw
@@ -27,9 +27,10 @@ _SPILL_COST = 2
 
 def cut_launch(launch: Launch) -> list[Launch]:
     """Two launches that do the same, or none if the kernel is one statement. Values cross through scratch memory."""
-    *ops, _ = launch.kernel.op.body.block.ops
     written = {view.parameter for memory in launch.memories if memory.written for view in memory.views}
-    again = _repeatable(ops, {value for name, value in launch.kernel.op.arguments.items() if name not in written})
+    constants = {value for name, value in launch.kernel.op.arguments.items() if name not in written}
+    block, again = _main_block(launch.kernel.op.body.block, constants)
+    *ops, _ = block.ops
     weights = [0 if op in again else sum(isinstance(inner, Access) for inner in op.walk()) for op in ops]
     before = list(itertools.accumulate(weights))
     effects = [place for place, op in enumerate(ops) if weights[place]]
@@ -43,20 +44,33 @@ def cut_launch(launch: Launch) -> list[Launch]:
     parts = []
     for number in (1, 2):
         copies: dict[SSAValue, SSAValue] = {}
-        kernel = launch.kernel.op.clone(copies)
+        blocks: dict[Block, Block] = {}
+        kernel = launch.kernel.op.clone(copies, blocks)
         kernel.sym_name = StringAttr(f"{launch.kernel.name}.{number}")
-        *own, _ = kernel.body.block.ops
+        *own, _ = blocks[block].ops
         for name, value in spills.items():
             _spill(kernel, own[cut], name, copies[value], launch.grid, saves=number == 1)
         for place in reversed(range(cut, len(ops)) if number == 1 else range(cut)):
             if number == 1 or ops[place] not in again:
-                kernel.body.block.erase_op(own[place])
+                blocks[block].erase_op(own[place])
         run_passes(kernel, ["cse", "dce"])
         whole, stage = launch.kernel, ("cut", format_ir(kernel))
         part = replace(whole, op=kernel, digest=f"{whole.digest}.{number}.{cut}", scratch=whole.scratch | set(spills))
         part = replace(part, stages=lambda whole=whole, stage=stage: [*whole.stages(), stage])  # type: ignore[misc]
         parts.append(replace(launch, kernel=part, arguments={**launch.arguments, **arrays}))
     return parts
+
+
+def _main_block(block: Block, constants: set[SSAValue]) -> tuple[Block, set[Operation]]:
+    """The block to cut, with what is repeatable in it. After an early return, that is one side of a branch."""
+    *ops, _ = block.ops
+    again = _repeatable(ops, constants)
+    match [op for op in ops if op not in again]:
+        case [tw.IfOp() as branch]:
+            sides = [side.block for side in branch.regions if len(side.block.ops) > 1]
+            if len(sides) == 1 and not branch.outputs:
+                return _main_block(sides[0], constants)
+    return block, again
 
 
 def _repeatable(ops: Sequence[Operation], constants: set[SSAValue]) -> set[Operation]:

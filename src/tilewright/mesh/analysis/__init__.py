@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tilewright.diagnostics import UnsupportedError
@@ -10,11 +11,12 @@ from tilewright.ir.launch import Launch
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis import ordering
 from tilewright.mesh.analysis.axes import identify_axes, merge_axes, split_divisions
-from tilewright.mesh.analysis.lift import Lifter, Reading
+from tilewright.mesh.analysis.lift import MAX_VARIABLES, Lifter, Reading
 from tilewright.mesh.analysis.naming import name_axes
 from tilewright.mesh.analysis.nest import Nest
+from tilewright.mesh.analysis.peeling import peel
 from tilewright.mesh.analysis.ragged import Limit, find_limits, flatten_ragged, is_endless
-from tilewright.mesh.analysis.simplify import expand_degenerate, settle_carried, simplify, sum_loops
+from tilewright.mesh.analysis.simplify import expand_degenerate, merge_defines, settle_carried, simplify, sum_loops
 from tilewright.mesh.analysis.softmax import flatten_softmax, share_scales
 from tilewright.mesh.analysis.space import recover_space
 from tilewright.mesh.analysis.tails import drop_hidden_padding, fill_tiles, shrink_axes
@@ -38,8 +40,9 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True) -> Analys
     reading = Reading(flat_softmax=not online, flat_ragged=ragged and not online)
     choice = _vectorize(launch, reading)
     if choice.nest.all(n.Define) and not any(map(choice.nest.is_open, choice.nest.axes)):
-        other = _vectorize(launch, replace(reading, scalar_addresses=False))
-        choice = other if other.cost < choice.cost else choice
+        with suppress(UnsupportedError):
+            other = _vectorize(launch, replace(reading, scalar_addresses=False))
+            choice = other if other.cost < choice.cost else choice
     nest = share_scales(choice.nest)
     for axis in choice.vector:
         if axis in nest.bound:
@@ -81,13 +84,22 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
     if not tangled <= reading.tangled:
         return _vectorize(launch, replace(reading, tangled=frozenset(tangled)))
     try:
-        return choose_vector_axes(split_words(nest))
-    except UnsupportedError:
+        return choose_vector_axes(nest := merge_defines(split_words(nest)))
+    except UnsupportedError as refusal:
         if reading.flat_ragged and nest.is_flattened:
             return _vectorize(launch, replace(reading, flat_ragged=False))
-        if not trips:
-            raise
-    return _vectorize(launch, replace(reading, parallel_loops=False))
+        if trips:
+            return _vectorize(launch, replace(reading, parallel_loops=False))
+        if reading.sum_atomics and atomics and whole_axes(nest) - nest.lanes:
+            return _vectorize(launch, replace(reading, sum_atomics=False))
+        return _peeled(nest, refusal)
+
+
+def _peeled(nest: Nest, refusal: UnsupportedError) -> Choice:
+    while (simpler := peel(nest)) is not None and len(simpler.axes) + len(simpler.counters) <= MAX_VARIABLES:
+        with suppress(UnsupportedError):
+            return choose_vector_axes(nest := simpler)
+    raise refusal
 
 
 def _normalize(nest: Nest) -> Nest:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 from tilewright.ir.index import Call, Expr, call, ceil_div
@@ -25,9 +26,12 @@ def merge_axes(nest: Nest) -> Nest:
     """Before: `x[64 * p + i]` for `p < 8, i < 64`. After: `x[i]` for `i < 512`.
 
     Two axes merge if every index uses them in that one combination, and every reduction takes both or neither.
+    The outer one may run backwards.
     """
     while pair := _mergeable(nest):
         outer, inner = pair
+        if any(total.coefficient(outer) * total.coefficient(inner) < 0 for total in nest.sums()):
+            nest = simplify(nest, {outer: nest.extents[outer] - 1 - Expr.of(outer)})
         extents = {**nest.extents, inner: nest.extents[outer] * nest.extents[inner], outer: 1}
         lanes = nest.lanes | {inner} if outer in nest.lanes else nest.lanes
         nest = simplify(replace(nest, extents=extents, lanes=lanes))
@@ -39,17 +43,17 @@ def _mergeable(nest: Nest) -> tuple[str, str] | None:
     steps = {axis: [total.coefficient(axis) for total in sums] for axis in nest.axes if not _is_rigid(nest, axis)}
     for outer, inner in itertools.permutations(steps, 2):
         size = nest.extents[inner]
-        if not any(steps[inner]) or steps[outer] != [step * size for step in steps[inner]]:
+        if not any(steps[inner]) or steps[outer] not in ([s * by for s in steps[inner]] for by in (size, -size)):
             continue
         if all((outer in found.binds) == (inner in found.binds) for found in nest.nodes):
             return outer, inner
     return None
 
 
-def split_axis(nest: Nest, axis: str, size: int) -> tuple[Nest, str]:
+def split_axis(nest: Nest, axis: str, size: int, walk: Callable[[Node], Node] | None = None) -> tuple[Nest, str]:
     """Before: `x[i]`. After: `x[size * outer + i]`. Returns the outer axis too."""
     outer, extent = f"{axis}_by{size}", nest.extents[axis]
-    assert extent % size == 0 or axis not in nest.bound
+    assert extent % size == 0 or axis not in nest.bound or walk
     guard = Expr.of(axis) - extent
 
     def guarded(node: Node) -> Node:
@@ -62,7 +66,7 @@ def split_axis(nest: Nest, axis: str, size: int) -> tuple[Nest, str]:
     lanes = nest.lanes | {outer} if axis in nest.lanes else nest.lanes
     frozen = nest.frozen | {outer} if axis in nest.frozen else nest.frozen
     nest = replace(nest, extents=extents, lanes=lanes, frozen=frozen)
-    return simplify(nest, {axis: Expr.of(outer) * size + Expr.of(axis)}), outer
+    return simplify(nest, {axis: Expr.of(outer) * size + Expr.of(axis)}, walk=walk), outer
 
 
 def can_split(nest: Nest, axis: str, size: int) -> bool:

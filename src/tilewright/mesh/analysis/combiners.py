@@ -12,6 +12,8 @@ _REDUCTIONS = {"add": "add", "min": "min", "max": "max", "minimum": "min", "maxi
 def plain_reduction(combined: tuple[Node, ...]) -> str | None:
     match combined:
         case (n.Apply(primitive, (n.Parameter(left), n.Parameter(right)), dtype=dtype),) if left != right:
+            if primitive == "mul" and dtype is DType.F32:
+                return primitive
             return {"or": "max", "and": "min"}.get(primitive) if dtype is DType.BOOL else _REDUCTIONS.get(primitive)
     return None
 

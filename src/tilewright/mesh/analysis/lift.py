@@ -153,6 +153,8 @@ class Lifter:
                 effects += self._messages(op)
             elif isinstance(op, tw.IfOp):
                 effects += self._effects(op.then.block) + self._effects(op.otherwise.block)
+            elif isinstance(op, tw.ForOp) and self._runs_once(op):
+                effects += self._effects(op.body.block)
             elif any(map(self._is_ordered, op.walk())):
                 unordered = self._as_axis(op) if isinstance(op, tw.ForOp) else None
                 effects += (self._home(op),) if unordered is None else unordered
@@ -240,6 +242,17 @@ class Lifter:
 
     # Loops
 
+    def _runs_once(self, op: tw.ForOp) -> bool:
+        """If so, this binds its variable, and it is lifted as straight code."""
+        start, stop, step = (self.indices.read(value, define=False, address=True) for value in op.operands[:3])
+        if not (start and stop and step and step.is_constant):
+            return False
+        low, high = (stop - start).range(self.indices.ranges)
+        if is_once := 0 < low <= high <= step.constant:
+            self.indices.known[op.body.block.args[0]] = start
+            self._predicates[op.body.block] = self._predicate(op.parent)
+        return is_once
+
     def _trips(self, op: tw.ForOp, counter: str) -> tuple[Expr, Expr]:
         """Bind the loop's variable. Returns the number of trips, and a guard that holds during them."""
         start, stop, step = (self.indices.read(v, define=True, address=True) or Expr() for v in op.operands[:3])
@@ -326,6 +339,10 @@ class Lifter:
                 return apply("add", self.node(op.addend, at), product, location=where)
             case tw.CombiningOp():
                 return _relabel(*self._combine(op, op.outputs.index(value)), at)
+            case tw.ForOp() if self._runs_once(op):
+                if isinstance(value, BlockArgument):
+                    return self.node(op.initial[value.index - 1], at)
+                return self.node(yielded(op.body)[op.outputs.index(value)], at)
             case tw.ForOp() if isinstance(value, BlockArgument):
                 return _relabel(self._nodes[value, self._point(value)], self._point(value), at)
             case tw.ForOp():

@@ -52,6 +52,16 @@ class Node:
     def but(self: N, **changes: Any) -> N:
         return replace(self, **changes)
 
+    def mapped(self: N, node: Callable[[Node], Node], expression: Callable[[Expr], Expr] = lambda same: same) -> N:
+        """With each input and each expression converted."""
+
+        def convert(part: Any) -> Any:
+            if isinstance(part, tuple):
+                return tuple(map(convert, part))
+            return node(part) if isinstance(part, Node) else expression(part) if isinstance(part, Expr) else part
+
+        return self.but(**{name: convert(getattr(self, name)) for name in _parts(self)})
+
 
 _PARTS: dict[type, tuple[str, ...]] = {}
 
@@ -115,7 +125,7 @@ class Dot(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
-    """`add`, `min` or `max` over some axes, in any order."""
+    """`add`, `min`, `max` or the `mul` of floats over some axes, in any order."""
 
     primitive: str
     operand: Node
@@ -150,6 +160,14 @@ class Scan(Node):
     @property
     def binds(self) -> tuple[str, ...]:
         return (self.axis,)
+
+    @property
+    def is_running_sum(self) -> bool:
+        """Whether the vector unit can do it."""
+        match self.combined:
+            case (Apply("add", (Parameter(left), Parameter(right))),) if left != right and not self.total:
+                return self.dtype is DType.F32 and self.axis in self.operands[0].free
+        return False
 
     def _free(self, used: frozenset[str]) -> frozenset[str]:
         return used - {self.axis} if self.total else used | {self.axis}

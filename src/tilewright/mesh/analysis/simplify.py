@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from tilewright.ir.dtypes import DType
-from tilewright.ir.index import Expr, Ranges
+from tilewright.ir.index import Call, Expr, Ranges
 from tilewright.ir.primitives import evaluate
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
@@ -20,7 +20,7 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0,
 def identity_of(primitive: str, dtype: DType) -> float:
     """The value that a reduction passes over."""
     low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
-    return {"add": 0, "max": low, "min": high}[primitive]
+    return {"add": 0, "mul": 1, "max": low, "min": high}[primitive]
 
 
 def fold(primitive: str, operands: list[n.Constant], dtype: DType) -> float:
@@ -29,10 +29,16 @@ def fold(primitive: str, operands: list[n.Constant], dtype: DType) -> float:
     return float(value) if dtype.is_float else int(value)
 
 
-def simplify(nest: Nest, values: Mapping[str, Expr] | None = None, renamed: Mapping[str, str] | None = None) -> Nest:
+def simplify(
+    nest: Nest,
+    values: Mapping[str, Expr] | None = None,
+    renamed: Mapping[str, str] | None = None,
+    walk: Callable[[Node], Node] | None = None,
+) -> Nest:
     """Put `values` in place of their axes, and simplify by the extents. An axis of extent 1 disappears.
 
-    What was bound over an axis that is replaced is bound over the replacement's axes.
+    What was bound over an axis that is replaced is bound over the replacement's axes. Where that is several,
+    `walk` says what becomes of a scan or a relabelling.
     """
     units = {axis: Expr() for axis, extent in nest.extents.items() if extent == 1}
     values = {axis: value.substitute(units) for axis, value in (values or {}).items()} | units
@@ -43,8 +49,12 @@ def simplify(nest: Nest, values: Mapping[str, Expr] | None = None, renamed: Mapp
         return tuple(dict.fromkeys(new for axis in axes for new in sorted(values.get(axis, Expr.of(axis)).variables)))
 
     def visit(node: Node) -> Node:
+        if isinstance(node, n.Scan | n.Relabel) and walk and (walked := walk(node)) is not node:
+            return walked
         if isinstance(node, n.Dot | n.Reduce | n.Relabel) and rebind(node.over) != node.over:
             node = node.but(over=rebind(node.over))
+        elif isinstance(node, n.Define) and renamed and node.name in renamed:
+            node = node.but(name=renamed[node.name])
         elif isinstance(node, n.Scan) and node.axis in values:
             node = node.but(axis=rebind((node.axis,))[0])
         elif isinstance(node, n.Loop | n.Carried) and renamed and node.counter in renamed:
@@ -63,7 +73,19 @@ def _never_runs(effect: Node, ranges: Ranges) -> bool:
 
 
 def _needed(guards: tuple[Expr, ...], ranges: Ranges) -> tuple[Expr, ...]:
-    return tuple(guard for guard in dict.fromkeys(guards) if guard.range(ranges)[1] >= 0)
+    edges = (edge for guard in guards for edge in _straightened(guard, ranges))
+    return tuple(guard for guard in dict.fromkeys(edges) if guard.range(ranges)[1] >= 0)
+
+
+def _straightened(guard: Expr, ranges: Ranges) -> tuple[Expr, ...]:
+    """`i == 0` is `i < 1` and `-i < 1`. Where `i` is never negative, `i != 0` is `-i < 0`."""
+    match guard:
+        case Expr(0, ((Call("zero", (value,)), -1),)):
+            return value - 1, -value - 1
+        case Expr(-1, ((Call("zero", (value,)), 1),)):
+            low, high = value.range(ranges)
+            return (-value if low >= 0 else value if high <= 0 else guard,)
+    return (guard,)
 
 
 def _simplify(node: Node, ranges: Ranges) -> Node:
@@ -158,9 +180,9 @@ def sum_loops(nest: Nest) -> Nest:
 
 
 def _accumulation(carried: n.Carried, following: Node, loop: n.Loop) -> tuple[str, list[Node]] | None:
-    if not isinstance(following, n.Apply) or following.primitive not in ("add", "min", "max"):
+    if not isinstance(following, n.Apply) or following.primitive not in ("add", "mul", "min", "max"):
         return None
-    if carried.dtype not in (DType.F32, DType.I32):
+    if carried.dtype is not DType.F32 and (carried.dtype is not DType.I32 or following.primitive == "mul"):
         return None
     terms: list[Node] = []
     pending: list[Node] = [following]
@@ -196,18 +218,41 @@ def settle_carried(nest: Nest) -> Nest:
     return nest
 
 
+def as_reduction(dot: n.Dot) -> n.Reduce:
+    lhs, rhs = (apply("cast", side, dtype=dot.dtype) for side in (dot.lhs, dot.rhs))
+    return n.Reduce("add", apply("mul", lhs, rhs), dot.over, dtype=dot.dtype, location=dot.location)
+
+
+def merge_defines(nest: Nest) -> Nest:
+    """Give one name to the variables that have one value."""
+    while True:
+        first: dict[Node, str] = {}
+        names = {define.name: first.setdefault(define.value, define.name) for define in nest.all(n.Define)}
+        if not (renamed := {old: new for old, new in names.items() if old != new}):
+            return nest
+        nest = simplify(simplify(nest, renamed=renamed))
+
+
 def expand_degenerate(nest: Nest) -> Nest:
     """Rewrite each dot and reduction that sums over an axis which its operands do not all have."""
 
     def visit(node: Node) -> Node:
         if isinstance(node, n.Dot) and not (node.over and {*node.over} <= node.lhs.free & node.rhs.free):
-            lhs, rhs = (apply("cast", side, dtype=node.dtype) for side in (node.lhs, node.rhs))
-            node = n.Reduce("add", apply("mul", lhs, rhs), node.over, dtype=node.dtype, location=node.location)
+            node = as_reduction(node)
         if isinstance(node, n.Reduce) and not {*node.over} <= node.operand.free:
             copies = math.prod(nest.extents[axis] for axis in node.over if axis not in node.operand.free)
             total = node.but(over=tuple(axis for axis in node.over if axis in node.operand.free))
+            if node.primitive == "mul":
+                return _power(total, copies)
             return apply("mul", total, n.Constant(copies, dtype=node.dtype)) if node.primitive == "add" else total
         return node
 
     expanded = nest.rewrite(visit)
     return nest if expanded.body == nest.body else simplify(expanded)
+
+
+def _power(base: Node, exponent: int) -> Node:
+    if exponent == 1:
+        return base
+    even = _power(apply("mul", base, base), exponent // 2)
+    return apply("mul", even, base) if exponent % 2 else even

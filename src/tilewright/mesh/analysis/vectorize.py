@@ -17,6 +17,7 @@ from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.axes import can_split, split_axis
 from tilewright.mesh.analysis.nest import Nest, Node, reachable
+from tilewright.mesh.analysis.scans import can_fold, fold_axis
 from tilewright.mesh.analysis.views import moves_by_lines, own_dimensions, tilings
 
 _ASSUMED_TRIPS = 16
@@ -24,7 +25,7 @@ _MOST_CHOICES = 512
 _LONGEST_WHOLE = 1024
 """An axis that is one block takes a tile for every 32 elements, unless it is folded, so a longer one soon fills L1."""
 # Rough costs, where an operation on one tile costs 1.
-_TRANSFER, _ROUND_TRIP, _LINE, _ELEMENT = 3.0, 2.0, 0.5, 0.2
+_TRANSFER, _COLUMN, _ROUND_TRIP, _LINE, _ELEMENT = 3.0, 4.0, 2.0, 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,8 @@ def whole_axes(nest: Nest) -> frozenset[str]:
 def choose_vector_axes(nest: Nest) -> Choice:
     """The cheapest choice. A long axis with no partner is folded into two, to fill whole tiles."""
     for axis in sorted(whole_axes(nest)):
-        if nest.extents[axis] > _LONGEST_WHOLE and can_split(nest, axis, TILE):
-            whole = whole_axes(trial := split_axis(nest, axis, TILE)[0])
+        if nest.extents[axis] > _longest_whole(nest, axis) and can_fold(nest, axis):
+            whole = whole_axes(trial := fold_axis(nest, axis))
             if all(len(node.free & whole) <= 2 for node in trial.nodes if not isinstance(node, n.Loop)):
                 nest = trial
     best = _choose(nest)
@@ -96,6 +97,13 @@ def choose_vector_axes(nest: Nest) -> Choice:
             folded = _choose(split_axis(nest, axis, width)[0])
             return folded if folded.cost < best.cost / 2 else best
     return best
+
+
+def _longest_whole(nest: Nest, axis: str) -> int:
+    """The vector unit sums along an axis much faster than scalar code joins the rows of a folded one."""
+    walkers = [node for node in nest.nodes if isinstance(node, n.Scan | n.Relabel) and axis in node.binds]
+    is_quick = len(walkers) == 1 and isinstance(scan := walkers[0], n.Scan) and scan.is_running_sum
+    return _LONGEST_WHOLE * (1 + is_quick)
 
 
 def _natural_width(nest: Nest, axis: str) -> int:
@@ -119,7 +127,7 @@ def _choose(nest: Nest) -> Choice:
     costs: dict[tuple[n.Access, frozenset[str]], float] = {}
 
     def fits(vector: frozenset[str]) -> bool:
-        return all(len(span & vector) <= 2 for span in spans) and all(_suits(dot, vector) for dot in dots)
+        return all(len(span & vector) <= 2 for span in spans) and all(suits(dot, vector) for dot in dots)
 
     def extend(vector: frozenset[str], rest: list[str]) -> Iterator[frozenset[str]]:
         for place, axis in enumerate(rest):
@@ -150,7 +158,7 @@ def _choose(nest: Nest) -> Choice:
     return Choice(nest, tuple(axis for axis in nest.axes if axis in vector), cost(vector))
 
 
-def _suits(dot: n.Dot, vector: frozenset[str]) -> bool:
+def suits(dot: n.Dot, vector: frozenset[str]) -> bool:
     lhs, rhs, over = dot.lhs.free & vector, dot.rhs.free & vector, vector.intersection(dot.over)
     return lhs & rhs == over and max(len(over), len(lhs - over), len(rhs - over)) <= 1
 
@@ -160,8 +168,8 @@ def _tiles(nest: Nest, free: frozenset[str], vector: frozenset[str]) -> int:
 
 
 def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> float:
-    if any(tilings(access, sorted(vector), nest.ranges)):
-        return _TRANSFER * _tiles(nest, access.free, vector)
+    for tiling in tilings(access, sorted(vector), nest.ranges):
+        return (_TRANSFER + _COLUMN * (tiling.column is not None)) * _tiles(nest, access.free, vector)
     if any(moves_by_lines(access, axis, nest.extents[axis]) for axis in vector):
         return size_of(nest, access) * _LINE / FACE + _tiles(nest, access.free, vector)
     along = any(n.step_along(access, axis) == 1 for axis in vector)

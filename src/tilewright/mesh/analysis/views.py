@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tilewright.ir.dtypes import DType
-from tilewright.ir.index import Expr, Range, Ranges, ceil_div
+from tilewright.ir.index import Expr, Range, Ranges, call, ceil_div
 from tilewright.ir.launch import Memory
 from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.analysis import nest as n
 
 Frame = tuple[str | None, str | None]
 """The axes along a block's rows and along its columns."""
+ACROSS = "across"
+"""A place along the rows of a tile, in a frame that has no axis there."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Tiling:
     coordinates: tuple[Expr, ...]
     bounds: tuple[Expr, ...]
     """Guards that keep the first coordinate within the view."""
+    column: Expr | None = None
+    """For a vector that runs down its tiles, the one column of them that holds it."""
 
 
 def own_dimensions(memory: Memory) -> tuple[int, list[tuple[int, int]]]:
@@ -65,7 +69,11 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
     axes = sorted((axis for axis in vector if axis in access.free), key=offset.coefficient, reverse=True)
     steps = [offset.coefficient(axis) for axis in axes]
     start, dims = own_dimensions(access.memory)
-    if access.indirect or not steps or not offset.is_affine_in(*axes) or steps[-1] not in (1, dims[-1][0]):
+    if access.indirect or not steps or not offset.is_affine_in(*axes):
+        return
+    if steps[-1] not in (1, dims[-1][0]):
+        if len(axes) == 1 and dims[-1][0] == 1 and steps[0] in dict(dims):
+            yield from _columns(access, axes[0], ranges)
         return
     edges = [guard for guard in access.guards if is_edge(guard, axes)]
     is_masked = access.mask or len(edges) < len(access.guards)
@@ -83,7 +91,7 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
     for outer in dict.fromkeys(tuple(sorted(way, reverse=True)) for way in (own, (), own | unaligned, unaligned, used)):
         strides = (*outer, *steps)
         sizes = _sizes(strides, dims)
-        coordinates = _coordinates(offset - start, axes, strides)
+        coordinates = _coordinates(offset - start, axes, strides, lambda value: _range(value, guards, ranges)[0])
         if coordinates is None:
             continue
         known = [_range(coordinate, guards, ranges) for coordinate in coordinates]
@@ -96,6 +104,24 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
         else:
             shape = Shape(start, (*sizes[:-1], 1, sizes[-1]), (*outer, sizes[-1] * steps[0], steps[0]))
             yield Tiling(shape, (None, axes[0]), (*coordinates[:-1], Expr(), coordinates[-1]), bounds)
+
+
+def _columns(access: n.Access, axis: str, ranges: Ranges) -> Iterator[Tiling]:
+    """A column of the caller's tensor, such as one head's gates in `g[B, T, H]`, comes with the tiles around it."""
+    if not isinstance(access, n.Load) or access.order or not access.dtype.is_float:
+        return
+    step, start = access.offset.coefficient(axis), own_dimensions(access.memory)[0]
+    place = (access.offset - start).split(step)[1]
+    if place.range(ranges)[0] < 0 or place.range(ranges)[1] >= step:
+        return
+    across = call("div", place, TILE, ranges=ranges) * TILE + Expr.of(ACROSS)
+    width = _sizes((step, 1), own_dimensions(access.memory)[1])[1]
+    around = access.but(offset=access.offset - place + across, assumed=(*access.assumed, across - width))
+    for tiling in tilings(around, (axis, ACROSS), {**ranges, ACROSS: (0, TILE - 1)}):
+        coordinates = tuple(coordinate.without(ACROSS) for coordinate in tiling.coordinates)
+        column = call("rem", place, TILE, ranges=ranges)
+        if place.range(ranges)[1] < width:
+            yield replace(tiling, frame=(axis, None), coordinates=coordinates, column=column)
 
 
 def moves_by_lines(access: n.Access, axis: str, extent: int) -> bool:
@@ -127,16 +153,23 @@ def _sizes(strides: Sequence[int], dims: Sequence[tuple[int, int]]) -> tuple[int
     return tuple(sizes)
 
 
-def _coordinates(offset: Expr, axes: Sequence[str], strides: Sequence[int]) -> tuple[Expr, ...] | None:
+def _coordinates(
+    offset: Expr, axes: Sequence[str], strides: Sequence[int], least: Callable[[Expr], int]
+) -> tuple[Expr, ...] | None:
     """The place in a view, if each vector axis starts on a tile's boundary."""
     rest, coordinates = offset.without(*axes), []
-    for stride in strides:
+    lanes = [Expr()] * (len(strides) - len(axes)) + [*map(Expr.of, axes)]
+    for stride, lane in zip(strides, lanes, strict=True):
         coordinate, rest = rest.split(stride)
-        coordinates.append(coordinate)
-    leading, tiled = coordinates[: -len(axes)], coordinates[-len(axes) :]
-    if rest != Expr() or any(coordinate.split(TILE)[1] != Expr() for coordinate in tiled):
+        coordinates.append(coordinate + lane)
+    # In `x[i, j - 64]` where `j >= 64`, the constant belongs to the column, however many rows it would make.
+    for dim in reversed(range(1, len(strides))):
+        size, part = divmod(strides[dim - 1], strides[dim])
+        if not part and (carry := least(coordinates[dim]) // size) > 0:
+            coordinates[dim - 1 : dim + 1] = coordinates[dim - 1] + carry, coordinates[dim] - carry * size
+    if rest != Expr() or any(place.without(*axes).split(TILE)[1] != Expr() for place in coordinates[-len(axes) :]):
         return None
-    return (*leading, *(coordinate + Expr.of(axis) for coordinate, axis in zip(tiled, axes, strict=True)))
+    return tuple(coordinates)
 
 
 def _range(value: Expr, guards: Sequence[Expr], ranges: Ranges) -> Range:

@@ -82,7 +82,7 @@ def _problems(op: TileOp, sweep: Sweep, machine: Mesh) -> Iterator[str]:
             yield f"needs the tiles of each row of `{op.rhs.buffer.name}` side by side, or a sub-block one tile wide"
         case ops.Combine() if op.primitive not in ("add", "sub", "mul"):
             yield f"asks the matrix unit for `{op.primitive}`"
-        case ops.Fold() | ops.Collapse() if op.primitive not in ("add", "min", "max"):
+        case ops.Fold() | ops.Collapse() if op.primitive not in ("add", "mul", "min", "max"):
             yield f"cannot reduce with `{op.primitive}`"
         case ops.Fold() if op.scratch == op.register:
             yield "unpacks into the register that holds its result"

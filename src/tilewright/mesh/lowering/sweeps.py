@@ -13,6 +13,7 @@ from tilewright.ir.index import Expr, equal
 from tilewright.mesh import program as p
 from tilewright.mesh import tile_ops as ops
 from tilewright.mesh.analysis.simplify import identity_of
+from tilewright.mesh.analysis.views import ACROSS
 from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.lowering.strips import depths, moved, strips
 from tilewright.mesh.program import Role
@@ -73,8 +74,11 @@ class Sweeper:
             case t.Pairwise(register, primitive, lhs, rhs):
                 return ops.Combine(register, primitive, tiles(lhs), tiles(rhs), location=op.location)
             case t.Clip(register, guard, value):
-                down, across = (guard.coefficient(axis) if axis else 0 for axis in self.frame)
-                return ops.Mask(register, down, across, -self.context.walker.value(guard), value, location=op.location)
+                down, across = (
+                    guard.coefficient(axis or none) for axis, none in zip(self.frame, ("", ACROSS), strict=True)
+                )
+                bound = -self.context.walker.value(guard.without(ACROSS))
+                return ops.Mask(register, down, across, bound, value, location=op.location)
             case ops.Fill():
                 return replace(op, bits=self.context.walker.value(op.bits))
         return op

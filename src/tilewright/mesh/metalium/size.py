@@ -7,7 +7,7 @@ sums with every binary that they build.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from tilewright.diagnostics import CheckError
 from tilewright.ir.dtypes import DType
@@ -30,6 +30,8 @@ _ENTRY_BYTES = {Role.READER: 500, Role.COMPUTE: 900, Role.WRITER: 500}
 _TABLE_BYTES = 1536
 """The runtime's tables of circular buffers and semaphores at their largest, and the padding between all the parts."""
 _LOOP_BYTES = 24
+_RUN_BYTES = 400
+"""The loops around scalar code, its queue and its result."""
 _OUR_VECTOR_BYTES = 220
 _VENDOR_VECTOR_BYTES = 800
 _LARGE_VECTOR_BYTES = {("pow", DType.F32): 3400, ("mul", DType.I32): 1400, ("div", DType.I32): 4000}
@@ -80,10 +82,24 @@ def code_bytes(program: MeshProgram, role: Role) -> int:
     scope.ranges |= {name: (DType.I32 if dtype.is_float else dtype).limits for name, dtype in arguments.scalars.items()}
     scope.ranges |= dict.fromkeys((p.CORE_X, p.CORE_Y), (0, max(program.cores) - 1))
     pieces = [piece for statement in p.walk(program.code[role]) for piece in _statement(statement, role, scope)]
-    own = _ENTRY_BYTES[role] + 48 * len(arguments.scalars) + sum(size for routine, size in pieces if routine is None)
     # A sharded tensor's accessor has a table of the cores that hold it.
-    own += sum(400 if tensor.shard else 64 for tensor in arguments.tensors)
-    return own + sum({routine: size for routine, size in pieces if routine is not None}.values())
+    accessors = sum(400 if tensor.shard else 64 for tensor in arguments.tensors)
+    return _ENTRY_BYTES[role] + 48 * len(arguments.scalars) + accessors + _total(pieces)
+
+
+def scalar_bytes(runs: Iterable[Sequence[s.Step]]) -> int:
+    """The same for some runs of scalar code, before a plan has placed them. Their indices are taken to be wide."""
+    pieces: list[_Piece] = []
+    for steps in runs:
+        types: dict[str, DType] = {}
+        pieces += [(None, _RUN_BYTES), *(piece for step in steps for piece in _step(step, types))]
+        pieces += (piece for step in steps if isinstance(step, s.Evaluate) for piece in _index(step.value, Scope()))
+    return _total(pieces)
+
+
+def _total(pieces: Sequence[_Piece]) -> int:
+    routines = {routine: size for routine, size in pieces if routine is not None}
+    return sum(size for routine, size in pieces if routine is None) + sum(routines.values())
 
 
 def _index(value: Expr, scope: Scope) -> Iterator[_Piece]:

@@ -19,6 +19,7 @@ from tilewright.mesh.tasks.graph import Compute, TaskGraph
 from tilewright.mesh.tasks.legalize import legalize
 from tilewright.mesh.tasks.placement import Placement
 from tilewright.mesh.tasks.rescaling import find_rescalings
+from tilewright.mesh.tasks.room import relieve_reader
 from tilewright.mesh.tasks.units import Units
 from tilewright.mesh.tensors import DeviceTensor, Layout
 
@@ -31,6 +32,7 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         body = tuple(map(builder.effect, analysis.nest.body))
         if wide or not any(_holds_integers(task) for task in builder.tasks if isinstance(task, Compute)):
             break
+    relieve_reader(builder.tasks, machine)
     _check_room(placement.tensors, machine, launch)
     used = frozenset[str]().union(*(node.free for node in analysis.nest.nodes))
     parameters = enumerate(launch.kernel.op.arguments.items())

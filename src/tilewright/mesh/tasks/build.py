@@ -18,7 +18,7 @@ from tilewright.machine.formats import FACE, Format
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Node
-from tilewright.mesh.analysis.views import Frame, is_edge, moves_by_lines
+from tilewright.mesh.analysis.views import ACROSS, Frame, is_edge, moves_by_lines
 from tilewright.mesh.program import Role
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tasks.effects import Effects
@@ -134,7 +134,7 @@ class Builder:
                 return self._load(node, want)
             case n.Reduce():
                 return self._reduce(node, want.frame)
-            case n.Scan(operands=(operand,), combined=(n.Apply("add"),), total=False) if _is_running_sum(node):
+            case n.Scan(operands=(operand,), is_running_sum=True):
                 return self._cumsum(node, operand)
             case n.Relabel() if (renaming := self._renaming(node)) is not None:
                 source = self.block(node.operand, Want("vector"))
@@ -168,7 +168,7 @@ class Builder:
             reduction = self._product(dot, frame)
             inputs += [side.task for side in reduction.operands]
             ops = ops if want.kind == "store" else [*ops, *spreads(0, frame)]
-        if ops and isinstance(last := ops[-1], Vector) and self._is_rounded_anyway(last.primitive, block, want):
+        if ops and isinstance(last := ops[-1], Vector) and self._is_rounded_anyway(node, last.primitive, block, want):
             ops = ops[:-1]
         task = t.Compute(
             block=block,
@@ -183,10 +183,11 @@ class Builder:
         task.needs |= node.free & self.nest.extents.keys()
         return task
 
-    def _is_rounded_anyway(self, primitive: str, block: Block, want: Want) -> bool:
-        """The packer breaks ties away from zero, which only a sum in a fixed order could tell from ties to even."""
-        by_packer = primitive == "round_bf16" and block.format is not Format.FP32 and self._has_dot
-        return by_packer or (primitive == "round_fp16" and want.kind == "store" and self._has_dot)
+    def _is_rounded_anyway(self, node: Node, primitive: str, block: Block, want: Want) -> bool:
+        """The packer breaks ties away from zero, which only a value with exact bits could tell from ties to even."""
+        by_packer = primitive == "round_bf16" and block.format is not Format.FP32
+        by_host = primitive == "round_fp16" and want.kind == "store" and self._has_dot
+        return by_host or (by_packer and (self._has_dot or self.fuser.is_approximate(node)))
 
     def _product(self, dot: n.Dot, frame: Frame) -> t.Reduction:
         (axis,) = (axis for axis in dot.over if axis in self.vector)
@@ -322,6 +323,7 @@ class Builder:
     def _load(self, node: n.Load, want: Want) -> Task:
         tiling, tensor = self.placement.tilings[node], self.placement.tensor(node)
         guards = (*node.guards, *tiling.bounds)
+        want = want if tiling.column is None else Want("vector")
         task = t.Load(
             block=want.block(tiling.frame, tensor.format, None not in tiling.frame),
             name=self._name(node, "load"),
@@ -335,7 +337,20 @@ class Builder:
             role=self.effects.role(node),
             location=node.location,
         )
-        return self._add(task, node)
+        self._add(task, node)
+        return task if tiling.column is None else self._column(node, task, tiling.column)
+
+    def _column(self, node: n.Load, tiles: t.Load, column: Expr) -> Task:
+        """Adding -0.0 changes no number, so the sum along each row is the one element that was not masked."""
+        where, distance = node.location, Expr.of(ACROSS) - column
+        ops = (
+            t.Take(0, Operand(tiles, tiles.frame), location=where),
+            *(t.Clip(0, guard - 1, -0.0, location=where) for guard in (distance, -distance)),
+            Collapse(0, "add", Direction.ACROSS, DType.F32, location=where),
+            *spreads(0, tiles.frame),
+        )
+        block = Want("vector").block(tiles.frame, self.units.format_of(node))
+        return self._add(t.Compute(block=block, inputs=(tiles,), ops=ops, location=where), node)
 
     def _store(self, node: n.Store) -> Task:
         tiling, tensor = self.placement.tilings[node], self.placement.tensor(node)
@@ -430,8 +445,3 @@ class Builder:
             task.into = carry
             updates.append(task)
         return updates
-
-
-def _is_running_sum(scan: n.Scan) -> bool:
-    sides = {getattr(side, "number", None) for side in scan.combined[0].inputs}
-    return sides == {0, 1} and scan.dtype is DType.F32 and scan.axis in scan.operands[0].free

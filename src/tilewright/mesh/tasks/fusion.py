@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tilewright.ir.dtypes import DType
-from tilewright.ir.index import Expr
+from tilewright.ir.index import Expr, ceil_div
+from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node
 from tilewright.mesh.analysis.views import Frame
@@ -18,6 +20,8 @@ from tilewright.mesh.tasks.units import Units, is_wide, register_type
 from tilewright.mesh.tile_ops import Direction, Fill, Move, Spread, TileOp, Vector
 
 _WITH_IMMEDIATE = ("add", "sub", "mul", "min", "max")
+_ARITHMETIC = ("add", "sub", "mul", "div", "neg", "cast")
+_APPROXIMATED = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "atan", "tanh", "erf")
 _ONE = int(np.float32(1).view(np.int32))
 
 
@@ -36,6 +40,10 @@ def take(register: int, operand: Operand, frame: Frame) -> list[TileOp]:
     return [op] if operand.task.result.uniform else [op, *spreads(register, turned)]
 
 
+def _is_ordered(node: Node) -> bool:
+    return isinstance(node, n.Access) and node.order > 0
+
+
 @dataclass
 class Pass:
     """`before`, then the dot, then `ops`."""
@@ -52,10 +60,11 @@ class Fuser:
     """Sees the nest without the conversions that change nothing in a register."""
 
     def __init__(self, nest: Nest, vector: Sequence[str], units: Units) -> None:
-        self._vector, self._units = frozenset(vector), units
+        self._vector, self._units, self._extents = frozenset(vector), units, nest.extents
         self.recipes = {node: units.recipe(node) for node in nest.all(n.Apply)}
         self.users: dict[Node, list[Node]] = {node: [] for node in nest.nodes}
         self._place = {node: place for place, node in enumerate(nest.nodes)}
+        self._approximate: dict[Node, bool] = {}
         self._apart: set[Node] = set()
         for node in nest.nodes:
             for operand in () if self.source(node) is not node else node.inputs:
@@ -71,6 +80,16 @@ class Fuser:
 
     def is_vector(self, node: Node) -> bool:
         return isinstance(node, n.Apply) and self.recipes[node] is not None
+
+    def is_approximate(self, node: Node) -> bool:
+        """Whether a function that the vector unit only approximates goes into every element, at fp32."""
+        if not isinstance(node, n.Apply) or node.dtype not in (DType.F32, DType.BF16):
+            return False
+        if node not in self._approximate:
+            whole = [operand for operand in node.operands if operand.dtype is DType.F32]
+            is_passed_on = node.primitive in _ARITHMETIC and any(map(self.is_approximate, whole))
+            self._approximate[node] = node.primitive in _APPROXIMATED or is_passed_on
+        return self._approximate[node]
 
     def fuse(self, root: Node, frame: Frame, operand: Callable[[Node], Operand]) -> Pass:
         """`operand` supplies each value that is computed elsewhere."""
@@ -121,12 +140,20 @@ class Fuser:
             addend, node = sorted(self.operands(node), key=lambda side: self._is_own_dot(side, root))
         if not isinstance(node, n.Dot) or not (node is root or self._is_own_dot(node, root)):
             return None
+        if addend is not None and self._needs_splitting(node) and any(map(_is_ordered, n.reachable([addend]))):
+            return None
         result = Pass(dot=node)
         if addend is not None:
             result.before = [self.fill(0, addend, result)] if self.is_fill(addend) else take(0, operand(addend), frame)
         for step in reversed(chain):
             result.ops += self.vector_ops(step, 0, (0,), result)
         return result
+
+    def _needs_splitting(self, dot: n.Dot) -> bool:
+        """Whether it has too few tiles to go round. Cores cannot share a sum that starts from an ordered load."""
+        extents = self._extents
+        tiles = math.prod(ceil_div(extents.get(axis, 1), TILE if axis in self._vector else 1) for axis in dot.free)
+        return tiles < self._units.machine.cores and math.prod(extents[axis] for axis in dot.over) > TILE * 4
 
     def _is_own_dot(self, node: Node, root: Node) -> bool:
         return isinstance(node, n.Dot) and len(self.users[node]) == 1 and node.free == root.free
