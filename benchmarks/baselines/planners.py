@@ -12,7 +12,8 @@ from tilewright.mesh.plan import Delivery, Plan, Share
 from tilewright.mesh.tasks import graph as t
 
 _OURS_ALONE = (Technique.SENDERS, Technique.DEPTHS, Technique.RELAYS, Technique.BOTH_NETWORKS)
-_BEYOND_TILELOOM = (*_OURS_ALONE, Technique.SPLITTING, Technique.FLATTENING, Technique.FACTORING)
+_REWRITING = (Technique.FLATTENING, Technique.LIMITS, Technique.PRODUCTS)
+_BEYOND_TILELOOM = (*_OURS_ALONE, *_REWRITING, Technique.SPLITTING, Technique.FACTORING)
 _DECODE_GROUP = 16
 """The most cores that TTNN gives one KV head by default."""
 
@@ -58,6 +59,8 @@ def ttnn(case: Case, machine: Mesh, options: Options) -> Iterator[Attempt]:
     elif case.family == "decode" and "unequal" not in case.name:
         yield Attempt(case.launch, options, partial(_decode, machine))
     elif case.family != "mamba":  # TTNN has no fused chunk scan.
+        if case.family == "decode":
+            yield Attempt(case.launch, options, partial(_by_sequence, machine))
         unshared = (Technique.MULTICAST,) * (case.family != "attention")
         without = (*options.without, *unshared, Technique.SPLITTING, Technique.FLATTENING)
         yield from (Attempt(launch, replace(options, without=without)) for launch in case.variants(machine.cores))
@@ -87,6 +90,15 @@ def _decode(machine: Mesh, number: int, graph: t.TaskGraph) -> Plan:
                 best = max(best, (1 / (-(-count // (x[0][1] * y[0][1])) * -(-tiles // (across * down))), x, y))
     loads = {task.name: Delivery(share=Share.NONE) for task in graph.tasks if isinstance(task, t.Load)}
     return Plan(x=best[1], y=best[2], loads=loads, fan_in=2)
+
+
+def _by_sequence(machine: Mesh, number: int, graph: t.TaskGraph) -> Plan:
+    """Each sequence has its own cores, which share out its KV heads and stop at its length."""
+    (width, height), extents = machine.grid, graph.analysis.nest.extents
+    (sequences,) = graph.steering("n")
+    (heads,) = {*graph.analysis.parallel} - {*graph.analysis.vector, sequences}
+    down = min(-(-extents[sequences] // width), height)
+    return Plan(x=((sequences, width),), y=((sequences, down), (heads, min(height // down, extents[heads]))))
 
 
 PLANNERS: dict[str, Planner] = {"ours": ours, "ttnn": ttnn, "tileloom": tileloom, "naive": naive}

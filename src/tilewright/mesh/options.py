@@ -31,6 +31,8 @@ class Technique(StrEnum):
     """Loops whose trips vary as plain reductions too, with no work done beyond the edge of their masks."""
     RESCALING = "rescaling"
     """A softmax's maximum and sums in one pass over a long axis, whatever its blocks."""
+    PRODUCTS = "products"
+    """Sums of products on the matrix unit, where the kernel has no `dot` and the registers have 16 bits."""
     FACTORING = "factoring"
     """Two axes along one direction of the mesh."""
     STAGES = "stages"

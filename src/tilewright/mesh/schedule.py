@@ -241,7 +241,7 @@ class Schedule:
             parties[step.task.reduction.partial, self.graph.is_needed_everywhere(step.task)].append(step)
         home.items += [Merge(tuple(party)) for party in parties.values()]
         for step in followers:
-            concludes = bool(merges) or (step.is_open and _partial(step) is not None)
+            concludes = (bool(merges) or step.is_open) and _partial(step) is not None
             home.items += [Finish(step, concludes)] if step.is_piecewise else []
         return home.done[task]
 
@@ -369,6 +369,8 @@ def _partial(step: Step) -> Block | None:
     assert isinstance(task, t.Compute) and task.reduction
     result, reduction = task.result, task.reduction
     is_plain = reduction.is_dot and not task.ops and result.format is reduction.partial
-    if not (step.merges or step.is_running) and is_plain and (task.accumulates or not task.into):
+    # A total that is merged or rescaled is read again, which neither a queue nor a sum into a carry allows.
+    is_reread = step.merges or step.is_running
+    if is_plain and (not (result.queued or task.into) if is_reread else task.accumulates or not task.into):
         return None
     return Block(result.frame, reduction.partial, exact=reduction.partial is Format.FP32)

@@ -15,12 +15,13 @@ from tilewright.ir.launch import Launch
 from tilewright.ir.native import natives_in
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import analyse
+from tilewright.mesh.analysis.ragged import typical_length
 from tilewright.mesh.check import check_program
 from tilewright.mesh.executable import MeshExecutable, check_accesses, depends_on_data
 from tilewright.mesh.explain import Finalist, explain
 from tilewright.mesh.lowering import lower
 from tilewright.mesh.metalium import check_size
-from tilewright.mesh.options import Options, Technique
+from tilewright.mesh.options import Accumulate, Options, Technique
 from tilewright.mesh.plan import Plan, Processor
 from tilewright.mesh.planner import Effort, Search, start_search
 from tilewright.mesh.program import MeshProgram
@@ -75,19 +76,22 @@ class MeshTarget:
     def tasks(self, launch: Launch, plan: Plan | None = None) -> TaskGraph:
         plan, without = plan or self.options.plan, self.options.without
         # A saved plan always says if loops were flattened, so one that is silent was made for the loops as written.
-        is_silent = plan.online is None and plan.machine is not None and plan.fan_in is not None
+        is_saved = plan.machine is not None and plan.fan_in is not None
+        is_silent = is_saved and plan.online is None
         online, ragged = plan.online or Technique.FLATTENING in without, Technique.LIMITS not in without
-        return build_tasks(launch, analyse(launch, online, ragged and not is_silent), self.machine, self.options)
+        products = self.options.accumulate is Accumulate.BF16 and Technique.PRODUCTS not in without
+        analysis = analyse(launch, online, ragged and not is_silent, products and ("k" in plan.blocks or not is_saved))
+        return build_tasks(launch, analysis, self.machine, self.options)
 
     def search(self, launch: Launch, effort: Effort) -> Search:
-        """A flattened softmax computes its scores twice unless they fit L1, so the loop as written may be faster."""
+        """The loop as written may be faster, unless it is a softmax that needs only one pass when flattened."""
 
         def run(graph: TaskGraph, effort: Effort) -> tuple[float, Search]:
             (search := start_search(graph, self.machine, self.options, effort)).run()
             return min((candidate.cycles for candidate in search.best(1)), default=math.inf), search
 
         cycles, search = run(graph := self.tasks(launch), effort)
-        if graph.analysis.online is False and self.options.plan == Plan():
+        if graph.analysis.online is False and not graph.rescalings and self.options.plan == Plan():
             online = self.tasks(launch, Plan(online=True))
             if run(online, _QUICK)[0] < cycles:
                 return run(online, effort)[1]
@@ -118,6 +122,9 @@ class MeshTarget:
             check_accesses(graph := search.space.graph, launch)
             if finalists := self._finalists(search, launch):
                 break
+        if not finalists and graph.analysis.online is False and self.options.plan == Plan():
+            # The loops as they were written take less code.
+            return replace(self, options=replace(self.options, plan=Plan(online=True)))._compile(launch)
         finalists = finalists or [self._last_resort(search)]
         fastest = min(finalist.cycles for finalist in finalists)
         winner = min(
@@ -160,6 +167,7 @@ class MeshTarget:
         """The model's favourites that load, simulated unless that would take long or need the tensors' contents."""
         finalists: list[Finalist] = []
         wanted, budget = self.options.top_k, self.options.top_k * _SIMULATED_BYTES
+        length = typical_length(search.space.graph.analysis.nest)
         for candidate in search.best(wanted + 2):
             budget -= int(candidate.dram_bytes)
             if finalists and (budget < 0 or candidate.cycles > _HOPELESS * finalists[0].candidate.cycles):
@@ -169,11 +177,18 @@ class MeshTarget:
             except CheckError:
                 continue
             first = finalists[0].program
-            if len(finalists) == wanted or depends_on_data(first) or steps(first) > LONG_STEPS / wanted:
+            if (
+                len(finalists) == wanted
+                or (depends_on_data(first) and not length)
+                or steps(first) > LONG_STEPS / wanted
+            ):
                 break
         if len(finalists) < 2:
             return finalists
-        return [replace(f, timing=execute(f.program, self.machine, launch.scalars)) for f in finalists]
+        return [
+            replace(f, timing=execute(f.program, self.machine, launch.scalars, peek=lambda *_: length))
+            for f in finalists
+        ]
 
     def _last_resort(self, search: Search) -> Finalist:
         """The smallest buffers, and if the reader has too little room for code, most of the loads on the writer."""

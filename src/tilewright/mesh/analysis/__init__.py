@@ -15,6 +15,7 @@ from tilewright.mesh.analysis.lift import MAX_VARIABLES, Lifter, Reading
 from tilewright.mesh.analysis.naming import name_axes
 from tilewright.mesh.analysis.nest import Nest
 from tilewright.mesh.analysis.peeling import peel
+from tilewright.mesh.analysis.products import find_products
 from tilewright.mesh.analysis.ragged import Limit, find_limits, flatten_ragged, is_endless
 from tilewright.mesh.analysis.simplify import expand_degenerate, merge_defines, settle_carried, simplify, sum_loops
 from tilewright.mesh.analysis.softmax import flatten_softmax, share_scales
@@ -35,14 +36,18 @@ class Analysis:
     limits: Mapping[str, Limit]
 
 
-def analyse(launch: Launch, online: bool = False, ragged: bool = True) -> Analysis:
-    """Without `ragged`, a loop whose trips vary stays a loop, and no axis has a limit."""
+def analyse(launch: Launch, online: bool = False, ragged: bool = True, products: bool = False) -> Analysis:
+    """Without `ragged`, a loop whose trips vary stays a loop, and no axis has a limit. With `products`, a sum of
+    products may go to the matrix unit although the kernel does not call it a dot."""
     reading = Reading(flat_softmax=not online, flat_ragged=ragged and not online)
     choice = _vectorize(launch, reading)
     if choice.nest.all(n.Define) and not any(map(choice.nest.is_open, choice.nest.axes)):
         with suppress(UnsupportedError):
             other = _vectorize(launch, replace(reading, scalar_addresses=False))
             choice = other if other.cost < choice.cost else choice
+    if products and (found := find_products(choice.nest)) is not choice.nest:
+        with suppress(UnsupportedError):
+            choice = min(choice, choose_vector_axes(found), key=lambda each: each.cost)
     nest = share_scales(choice.nest)
     for axis in choice.vector:
         if axis in nest.bound:
@@ -55,13 +60,11 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True) -> Analys
     # These depend on which store is the largest, so they come from the nest as it was before it was padded.
     parallel, whole = renamed(parallel_axes(choice.nest)), frozenset(renamed(whole_axes(choice.nest)))
     vector = renamed(choice.vector)
-    limits = find_limits(
-        nest, [a for a in vector if a not in whole and a not in parallel and reading.flat_ragged], vector
-    )
+    limits = find_limits(nest, sorted({*vector} - whole - {*parallel}), vector) if reading.flat_ragged else {}
     if reading.flat_ragged and nest.is_flattened and is_endless(nest, limits):
-        return analyse(launch, online, ragged=False)
+        return analyse(launch, online, False, products)
     nest = drop_hidden_padding(nest, vector)
-    return Analysis(nest, vector, parallel, whole, online or (False if nest.is_flattened else None), limits)
+    return Analysis(nest, vector, parallel, whole, online or (False if nest.is_flattened or limits else None), limits)
 
 
 def _vectorize(launch: Launch, reading: Reading) -> Choice:

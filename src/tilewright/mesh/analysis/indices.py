@@ -12,6 +12,7 @@ from tilewright.ir import dialect as tw
 from tilewright.ir.dialect import dtype_of, shape_of, yielded
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, Range, call, equal, less
+from tilewright.machine.formats import TILE
 
 Point = tuple[Expr, ...]
 """An index for each dimension of a tile."""
@@ -137,6 +138,9 @@ class Indices:
                 return negation(a + b - 1)
             case "and" if is_condition and (a.is_constant or b.is_constant):
                 return a * b
+            case "min" | "max" if all(operand.split(TILE)[1] == Expr() for operand in operands):
+                # With the factor outside, an address that starts here is seen to start on a tile.
+                return call("min" if name == "min" else "max", a.split(TILE)[0], b.split(TILE)[0], ranges=ranges) * TILE
             case "mul" | "div" | "rem" | "min" | "max" | "and" | "or" | "xor" | "select":
                 return call(name, *operands, ranges=ranges)
             case "shl" | "shr" if b.is_constant and 0 <= b.constant < 31:

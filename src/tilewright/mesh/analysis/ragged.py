@@ -2,8 +2,8 @@
 
     for t in range(count(p)): acc += f(p, t)        ->        sum over every t of f(p, t)
 
-That holds where the kernel's own masks show that a trip beyond the count would change nothing. The axes can then
-merge and be cut like any others. The masks also say where the work ends, so nothing is lost: see `find_limits`.
+That holds where the kernel's own masks, or one that is added, show that a trip beyond the count would change nothing.
+The axes can then merge and be cut like any others. The masks also say where the work ends: see `find_limits`.
 """
 
 from __future__ import annotations
@@ -14,12 +14,14 @@ from dataclasses import dataclass, replace
 
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, less
+from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.indices import guards_of, negation
 from tilewright.mesh.analysis.nest import OPEN_EXTENT, Nest, Node, apply, reachable
-from tilewright.mesh.analysis.simplify import sum_loops
+from tilewright.mesh.analysis.simplify import identity_of, sum_loops
 from tilewright.mesh.analysis.softmax import flatten_softmax
 from tilewright.mesh.analysis.tails import Beyond
+from tilewright.mesh.analysis.vectorize import trips_of
 
 _MOST_CASES = 8
 
@@ -35,16 +37,52 @@ class Limit:
 
 def flatten_ragged(nest: Nest) -> Nest:
     for counter in [loop.counter for loop in nest.all(n.Loop)]:
-        for loop in nest.all(n.Loop):
-            if loop.counter == counter and (extent := _whole_extent(nest, loop)):
-                nest = _flattened(nest, loop, extent)
+        for trial in _attempts(nest, counter):
+            loop = next(loop for loop in trial.all(n.Loop) if loop.counter == counter)
+            if (extent := _whole_extent(trial, loop)) and (flat := _flattened(trial, loop, extent)):
+                nest = flat
+                break
     return nest
+
+
+def _attempts(nest: Nest, counter: str) -> Iterator[Nest]:
+    """The nest as it is, and then with a mask of our own that leaves out the trips beyond a loop's count."""
+    loop = next((loop for loop in nest.all(n.Loop) if loop.counter == counter), None)
+    if loop is None or loop.body or loop.proceeds != Expr(1) or loop.is_plain(nest):
+        return
+    yield nest
+    inside = [node for node in reachable(loop.following) if counter in node.free]
+    sums = [node for node in inside if isinstance(node, n.Dot | n.Reduce)]
+    strides = [(load.offset.coefficient(counter), load.offset) for load in inside if isinstance(load, n.Load)]
+    lanes = {
+        lane
+        for lane in {lane for node in sums for lane in node.over}
+        if any(0 < stride == offset.coefficient(lane) * nest.extents[lane] for stride, offset in strides)
+    }
+    if len(lanes) != 1:
+        return
+    (lane,), size = lanes, nest.extents[min(lanes)]
+    # With the lane in it, the guard lets the counter merge with that.
+    guard = (Expr.of(counter) - loop.count) * size + Expr.of(lane)
+    holds = n.Index(less(guard, 0), dtype=DType.BOOL, location=loop.location, defines=loop.defines)
+    sums = [node for node in sums if lane in node.over]
+    peaks = [node for node in sums if isinstance(node, n.Reduce) and node.primitive == "max"]
+    terms = {node.inputs[0]: identity_of(getattr(node, "primitive", "add"), node.dtype) for node in peaks or sums}
+    if any(counter not in term.free for term in terms):
+        return
+    is_exact = size % TILE == 0 and loop.count.variables <= nest.extents.keys()
+
+    def visit(node: Node) -> Node:
+        if isinstance(node, n.Load) and {counter, lane} <= node.free and not (is_exact or node.order):
+            return node.but(guards=(*node.guards, guard), defines=(*node.defines, *loop.defines))
+        return node
+
+    masked = {term: apply("select", holds, term, n.Constant(value, dtype=term.dtype)) for term, value in terms.items()}
+    yield nest.rewrite(substitutes=masked).rewrite(visit)
 
 
 def _whole_extent(nest: Nest, loop: n.Loop) -> int | None:
     """The trips that a ragged loop could make in every program, if the extra ones would be harmless."""
-    if loop.body or loop.proceeds != Expr(1) or loop.is_plain(nest):
-        return None
     cases = _cases(Expr.of(loop.counter) - loop.count)
     if len(cases) > _MOST_CASES:
         return None
@@ -83,8 +121,8 @@ def _cases(fact: Expr) -> list[list[Expr]]:
     return [[fact]]
 
 
-def _flattened(nest: Nest, loop: n.Loop, extent: int) -> Nest:
-    """The nest as it was, unless the loop goes altogether."""
+def _flattened(nest: Nest, loop: n.Loop, extent: int) -> Nest | None:
+    """None unless the loop goes altogether."""
     runs = less(0, loop.count, nest.ranges)
 
     def stretched(guarded: bool) -> Nest:
@@ -102,7 +140,7 @@ def _flattened(nest: Nest, loop: n.Loop, extent: int) -> Nest:
     if loop.counter in flat.counters:
         # A softmax of nothing but masked scores is NaN, where a loop of no trips leaves what it was given.
         flat = sum_loops(flatten_softmax(stretched(not runs.is_constant)))
-    return nest if loop.counter in flat.counters else flat
+    return None if loop.counter in flat.counters else flat
 
 
 def find_limits(nest: Nest, axes: Collection[str], vector: Collection[str]) -> dict[str, Limit]:
@@ -147,3 +185,12 @@ def is_endless(nest: Nest, limits: Mapping[str, Limit]) -> bool:
     """Whether some reduction would really run over all that the data could ask for."""
     sums = (node for node in nest.nodes if isinstance(node, n.Dot | n.Reduce))
     return any(math.prod(nest.extents[a] for a in node.over if a not in limits) > OPEN_EXTENT // 2 for node in sums)
+
+
+def typical_length(nest: Nest) -> int:
+    """A value with which to time plans, if all that data decides is where one axis ends. Otherwise 0."""
+    axes, defines = [axis for axis in nest.axes if nest.is_open(axis)], nest.all(n.Define)
+    if len(axes) != 1 or len(defines) != 1 or nest.counters:
+        return 0
+    guard = Expr.of(axes[0]) - Expr.of(defines[0].name)
+    return trips_of(nest, axes[0]) * 5 // 8 + 1 if guard in _edges(nest, axes[0], axes) else 0

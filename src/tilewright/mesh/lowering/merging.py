@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call, ceil_div, equal, less
 from tilewright.mesh import program as p
 from tilewright.mesh import tile_ops as ops
 from tilewright.mesh.lowering.context import Context
+from tilewright.mesh.lowering.strips import moved
 from tilewright.mesh.lowering.sweeps import Sweeper
 from tilewright.mesh.program import Role
 from tilewright.mesh.schedule import Step
 from tilewright.mesh.tasks import graph as t
+
+_MOST_UNROLLED = 8
 
 
 def strides(cores: int, fan_in: int) -> Iterator[int]:
@@ -107,7 +111,17 @@ class _Tree:
         self.code.add(Role.COMPUTE, p.Pop(self.inbox, location=where))
 
     def _combine(self, sweeper: Sweeper, incoming: ops.Tiles, count: int) -> None:
-        sweeper.sweep([*sweeper.fold(incoming, count, self.area), *sweeper.with_total()], sweeper.total)
+        body, where = [*sweeper.fold(incoming, count, self.area), *sweeper.with_total()], self.where
+        if self.context.graph.adds_in_pairs(sweeper.reduction) and count < _MOST_UNROLLED:
+            parts = [sweeper.total, *(moved(incoming, Expr(number * self.area)) for number in range(count))]
+            body = [ops.Combine(0, "add", parts[0], parts[1], location=where)]
+            for first, *second in (parts[place : place + 2] for place in range(2, len(parts), 2)):
+                pair = ops.Combine(1, "add", first, *second, location=where) if second else None
+                body += [
+                    pair or ops.Unpack(1, first, location=where),
+                    ops.Vector(0, "add", (0, 1), DType.F32, location=where),
+                ]
+        sweeper.sweep(body, sweeper.total)
 
     def _family(self, axis: str, stride: int) -> tuple[tuple[Expr, Expr], Expr, list[tuple[Expr, Expr]]]:
         """This core's parent, its own number among that parent's children, and its children."""

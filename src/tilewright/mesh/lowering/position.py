@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tilewright.ir.index import Expr, call, equal
+from tilewright.ir.index import Expr, call, equal, less
 from tilewright.machine.formats import TILE
 from tilewright.mesh.assignment import Assignment, Cut, Digit
 from tilewright.mesh.lowering.code import Code
@@ -35,6 +35,8 @@ class Walker:
         graph, self._limits = assignment.graph, assignment.graph.analysis.limits
         steering = frozenset[str]().union(*map(graph.steering, graph.analysis.nest.extents))
         self._uneven = steering - graph.analysis.nest.bound
+        ends = [*(-guard for limit in self._limits.values() for guard in limit.guards), *(o.count for o in graph.loops)]
+        self._growing = {a for a in self._uneven for end in ends for total in end.sums() if total.coefficient(a) > 0}
         self._arguments = set(graph.scalars)
         self.places = {axis: code.let(f"{axis}_core", self._place(cut)) for axis, cut in self.cuts.items()}
         """This core's place among those that share each axis."""
@@ -133,4 +135,8 @@ class Walker:
         if axis not in self._uneven or cut.cores == 1:
             return place * cut.trips + trip
         # Where work grows along the axis, as in causal attention, deal the blocks out and back to even it.
-        return trip * cut.cores + call("select", call("rem", trip, 2), cut.cores - 1 - place, place)
+        turn = trip * cut.cores + call("select", call("rem", trip, 2), cut.cores - 1 - place, place)
+        if axis not in self._growing:
+            return turn
+        # The largest go first, so that a round which not every core takes part in is a short one.
+        return call("select", less(turn, cut.blocks, self.code.ranges), cut.blocks - 1 - turn, turn)

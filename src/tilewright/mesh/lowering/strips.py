@@ -82,6 +82,15 @@ def depths(context: Context, axis: str) -> Iterator[tuple[Expr, int]]:
             yield Expr(), size
 
 
+def limit_edges(context: Context, task: t.Load) -> Iterator[p.Edge]:
+    """Where a read may stop. Outside an axis's own loop, its block may serve cores or waves whose limits differ."""
+    for way, axis in enumerate(task.frame):
+        limit = context.graph.analysis.limits.get(axis or "")
+        if limit and axis in context.walker.at.trips and not {*limit.guards} <= {*task.guards}:
+            live = context.walker.live_tiles(axis)
+            yield from [p.Edge(1 - way, way, live * TILE)] if live else []
+
+
 def pad_to_limit(
     context: Context, task: t.Load, tiles: Tiles, edges: Sequence[p.Edge], role: p.Role, wanted: Expr
 ) -> bool:

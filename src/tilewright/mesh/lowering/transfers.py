@@ -12,7 +12,7 @@ from tilewright.machine.formats import TILE
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Digit, distinguishing_axes, group_size
 from tilewright.mesh.lowering.context import Context
-from tilewright.mesh.lowering.strips import pad_to_limit
+from tilewright.mesh.lowering.strips import limit_edges, pad_to_limit
 from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD, Delivery, Processor, Sender, Share
 from tilewright.mesh.program import Role
 from tilewright.mesh.schedule import Step
@@ -86,7 +86,7 @@ def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr
     """A block that is not wanted is read as an empty region, which tells the checker that its garbage is meant."""
     code, where, cuts = context.code, task.location, context.assignment.cuts
     edges, whole = _edges(context, task, _guards(context, task))
-    region = _region(context, task, (*edges, *_unless(code.all([whole, wanted]))))
+    region = _region(context, task, (*edges, *limit_edges(context, task), *_unless(code.all([whole, wanted]))))
     code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
     code.add(role, p.ReadBarrier(location=where))
     edges, whole = _edges(context, task, task.padded)

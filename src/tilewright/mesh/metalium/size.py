@@ -183,8 +183,8 @@ def _setup(op: ops.TileOp, sweep: p.Sweep) -> Iterator[_Piece]:
         case ops.Matmul(_, lhs, rhs, _, transpose):
             yield None, 24
             yield (lhs.buffer, rhs.buffer, transpose, sweep.width, sweep.height, lhs.row_pitch), 900
-        case ops.Combine():
-            yield None, 1400
+        case ops.Combine(_, primitive):
+            yield from ((None, 24), ((ops.Setup, primitive), 2000))
         case ops.Cumsum():
             yield None, 300
         case _:
@@ -198,8 +198,10 @@ def _tile_op(op: ops.TileOp, sweep: p.Sweep) -> Iterator[_Piece]:
             yield from ((None, 2 * call), ((ops.Unpack, transpose), 2200))
         case ops.Pack():
             yield from ((None, call), (ops.Pack, 1600))
-        case ops.Matmul() | ops.Combine():
-            yield from ((None, 750), (type(op), 800))
+        case ops.Matmul():
+            yield from ((None, 750), (ops.Matmul, 800))
+        case ops.Combine(_, primitive):
+            yield from ((None, 2 * call + 32), ((ops.Combine, primitive), 1000))
         case ops.Fill(register):
             yield from ((None, 16), ((ops.Fill, register, tiles), _OUR_VECTOR_BYTES))
         case ops.Move(register, source):

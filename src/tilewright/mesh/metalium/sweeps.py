@@ -127,9 +127,7 @@ class _SweepPrinter:
             case Unpack(_, source, transpose):
                 out.line(f"tw::setup_{'transpose' if transpose else 'copy'}({out.buffer(source.buffer)});")
             case Combine(_, primitive, lhs, rhs):
-                buffers = f"{out.buffer(lhs.buffer)}, {out.buffer(rhs.buffer)}"
-                out.line(f"reconfig_data_format({buffers});")
-                out.line(f"{primitive}_init({buffers});")
+                out.line(f"tw::setup_{primitive}_pair({out.buffer(lhs.buffer)}, {out.buffer(rhs.buffer)});")
             case Matmul(_, lhs, rhs):
                 buffers = f"{out.buffer(lhs.buffer)}, {out.buffer(rhs.buffer)}"
                 out.line(f"tw::setup_matmul<{buffers}, {self._matmul_shape(op)}>();")
@@ -200,7 +198,7 @@ class _SweepPrinter:
             case Combine(_, primitive, lhs, rhs):
                 buffers = f"{out.buffer(lhs.buffer)}, {out.buffer(rhs.buffer)}"
                 tiles = f"{self._in_buffer(lhs, place)}, {self._in_buffer(rhs, place)}"
-                return f"{primitive}_tiles({buffers}, {tiles}, {tile})"
+                return f"tw::{primitive}_pair({buffers}, {tiles}, {tile})"
             case Vector(_, _, sources):
                 operands = [self._in_register(source, place) for source in sources if len(sources) > 1]
                 return f"{self._vendor_routine(op)}({', '.join([*operands, tile])})"

@@ -54,21 +54,34 @@ def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
 def _cut_short(problem: Problem, cuts: Array, number: int) -> None:
     """An axis with a limit. Its blocks are dealt round, and the busiest core has the first."""
     variable, cut = problem.variables[number], cuts[number]
-    tiles, rounds, is_shared = variable.mean, 1, False
+    tiles, spread, rounds, is_shared = variable.mean, variable.most - variable.mean, 1, False
     for axis in range(problem.sizes.shape[2]):
         if variable.steering >> axis & 1:
             # A block goes as far as its longest row.
             tiles += (cuts[axis].block - 1) / 2
+            if not variable.is_drawn:
+                tiles = _dealt(cuts[axis], problem.variables[axis].size, tiles, spread)
             rounds, is_shared = rounds * cuts[axis].trips, is_shared or cuts[axis].cores > 1
-    if is_shared:  # Blocks are dealt out and back, which evens a slope but not chance.
-        tiles += (variable.most - variable.mean) * (
-            0.8 / math.sqrt(rounds) if variable.is_drawn else rounds % 2 / rounds
-        )
+    if is_shared and variable.is_drawn:  # The unluckiest core sets the pace.
+        tiles += 0.8 * spread / math.sqrt(rounds)
     tiles, lap = min(tiles, variable.size), cut.block * cut.cores
     cut.count = min(max((tiles - 0.5) / lap + 0.5, 1.0), cut.trips)
     cut.live = min((tiles + (cut.cores - 1) * min(cut.block, tiles) / 2) / cut.cores / cut.count, cut.block)
-    if variable.is_drawn:
-        cut.used, cut.filled = cut.live, variable.mean / (lap * cut.count)
+    if variable.is_drawn or cut.trips > 1:
+        cut.used, cut.filled = cut.live, cut.live / cut.block * min(variable.mean / tiles, 1.0)
+
+
+@inlined
+def _dealt(cut: Any, size: int, mean: float, spread: float) -> float:
+    """The busiest core's mean over its trips, where work grows evenly along an axis that is dealt out and back."""
+    blocks, most = -(-size // cut.block), 0.0
+    pairs = blocks // (2 * cut.cores)
+    for place in (0, cut.cores - 1):
+        turns, total = 2 * pairs, pairs * (2 * pairs * cut.cores - 1)
+        for turn in (2 * pairs * cut.cores + place, 2 * (pairs + 1) * cut.cores - 1 - place):
+            turns, total = (turns + 1, total + turn) if turn < blocks else (turns, total)
+        most = max(most, turns * mean + spread * (turns - (2 * total + turns) / blocks))
+    return float(most / cut.trips)
 
 
 @internal

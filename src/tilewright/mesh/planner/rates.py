@@ -167,6 +167,8 @@ class Rates:
         assert task.reduction
         partial, matrix = task.reduction.partial, self.machine.matrix
         combining = self._vector(task.reduction.primitive, task.reduction.dtype)[1] + matrix.element_cycles
+        if self.graph.adds_in_pairs(task.reduction):
+            combining = (combining + self._unpack(partial, partial)[1]) / 2
         return {
             "tile_bytes": partial.tile_bytes,
             "once": 4 * matrix.setup_cycles + self.machine.vector.call_cycles + 2 * matrix.section_cycles,

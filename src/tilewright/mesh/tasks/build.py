@@ -202,7 +202,8 @@ class Builder:
         kept = self._frame(node, like)
         source = self._operand(node.operand, (kept[0] or axis, kept[1]) if kept[1] else (kept[0], axis))
         frame = self._frame(node, source.frame)
-        if axis and source.frame == (frame[0], axis) and self._is_multiplied_too(node):
+        is_coarse = node.dtype.is_float and not (self.units.wide_registers or source.task.result.exact)
+        if axis and source.frame == (frame[0], axis) and node.primitive == "add" and is_coarse:
             return self._row_sums(node, source, frame)
         way = Direction.DOWN if source.frame[0] == axis else Direction.ACROSS
         ops: list[TileOp] = [Collapse(0, node.primitive, way, dtype, location=node.location)] if axis else []
@@ -221,14 +222,8 @@ class Builder:
         )
         return self._add(task, binds=node.over)
 
-    def _is_multiplied_too(self, node: n.Reduce) -> bool:
-        """Whether a dot sums the same values, in 16-bit registers. The matrix unit is then accurate enough for this."""
-        users = self.fuser.users[self.fuser.source(node.operand)]
-        is_sum = node.primitive == "add" and node.dtype.is_float and not self.units.wide_registers
-        return is_sum and any(isinstance(user, n.Dot) and {*user.over} == {*node.over} for user in users)
-
     def _row_sums(self, node: n.Reduce, source: Operand, frame: Frame) -> Task:
-        """As a product with a tile of ones, which takes a fifth of the time and fills every column."""
+        """As a product with a tile of ones, which is five times as quick, and as accurate as 16-bit registers are."""
         own, fill = self.units.format_of(node), self.fuser.fill(0, n.Constant(1.0, dtype=DType.F32), Pass())
         ones = self._add(t.Compute(block=Block((None, None), own), ops=(fill,), location=node.location))
         reduction = t.Reduction(
@@ -237,6 +232,7 @@ class Builder:
         task = t.Compute(
             block=Block(frame, own), inputs=(source.task, ones), reduction=reduction, location=node.location
         )
+        task.ops = () if source.task.result.uniform else tuple(spreads(0, frame)[:1])
         return self._add(task, binds=node.over)
 
     def _cumsum(self, node: n.Scan, operand: Node) -> Task:

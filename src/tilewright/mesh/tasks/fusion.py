@@ -23,6 +23,8 @@ _WITH_IMMEDIATE = ("add", "sub", "mul", "min", "max")
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "cast")
 _APPROXIMATED = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "atan", "tanh", "erf")
 _ONE = int(np.float32(1).view(np.int32))
+_MOST_UNFUSED = 40
+"""In a kernel with more operations than this, room for code is scarcer than time on the vector unit."""
 
 
 def transposes(operand: Frame, frame: Frame) -> bool:
@@ -111,10 +113,17 @@ class Fuser:
         while pending:
             pending.remove(node := max(pending, key=self._place.__getitem__))
             is_own = members.issuperset(self.users[node]) and node not in self._apart
-            if is_own and self.is_vector(node) and node.free == root.free:
+            if is_own and self.is_vector(node) and node.free == root.free and not self._feeds_pair(node):
                 members.add(node)
                 pending.update(self.operands(node))
         return members
+
+    def _feeds_pair(self, node: Node) -> bool:
+        """Whether a trip through L1 pays, by letting the matrix unit do the operation that uses this."""
+        user, is_small = self.users[node][0], len(self.recipes) <= _MOST_UNFUSED
+        if not (is_small and isinstance(user, n.Apply) and self.pairs(user) and len(node.free & self._vector) == 2):
+            return False
+        return len(sides := self.operands(user)) == 2 and not any(map(self.is_fill, sides))
 
     def operands(self, node: Node) -> list[Node]:
         """Those that need a register."""

@@ -295,6 +295,10 @@ class TaskGraph:
             or any(task in cone([loop]) for loop in self.loops)
         )
 
+    def adds_in_pairs(self, reduction: Reduction) -> bool:
+        """Whether the matrix unit may add two cores' totals. It is as accurate as 16-bit registers are."""
+        return reduction.primitive == "add" and not self.wide_registers
+
     def steering(self, variable: str) -> frozenset[str]:
         """The axes on which the trips of a loop, or of an axis with a limit, depend."""
         limit = self.analysis.limits.get(variable)

@@ -57,6 +57,19 @@ TW_SHARED void setup_matmul() {
     matmul_block_init(Lhs, Rhs, Transpose, Width, Height, Pitch);
 }
 
+// An element-wise operation of the matrix unit, on tiles `i` and `j` of two buffers.
+#define TW_PAIR(name)                                                                         \
+    TW_SHARED void setup_##name##_pair(uint32_t a, uint32_t b) {                              \
+        reconfig_data_format(a, b);                                                           \
+        name##_init(a, b);                                                                    \
+    }                                                                                         \
+    TW_SHARED void name##_pair(uint32_t a, uint32_t b, uint32_t i, uint32_t j, uint32_t to) { \
+        name##_tiles(a, b, i, j, to);                                                         \
+    }
+TW_PAIR(add)
+TW_PAIR(sub)
+TW_PAIR(mul)
+
 TW_SHARED void setup_vector() { MATH(SFPU_UNARY_INIT(unused)); }
 
 TW_SHARED void setup_pack(uint32_t buffer, bool accumulate) {
