@@ -21,6 +21,11 @@ import triton.language as tl
 
 
 @triton.jit
+def times(a, b):
+    return a * b
+
+
+@triton.jit
 def kernel(x, y, z, w, floats, integers, sums, counts, M, N, x_row, x_column, BM: tl.constexpr, BN: tl.constexpr):
     {program_ids}
     r = (pm * BM + tl.arange(0, BM))[:, None]
@@ -63,6 +68,17 @@ _FORMS = {
     "C": ("I < I", "I % K == 0", "a > b", "r >= c", "inside", "(I > 0) & (b < 0.K)", "(r + c) % K != 1", "~(I <= c)"),
     "S": ("pm", "pn", "(pm + pn) % K", "K", "tl.abs(tl.load(z + pm % M)) % 4"),
 }
+# Statements that reach the compiler's special cases. They have their own random stream.
+_IDIOMS = (
+    "f = f + tl.load(y + r * N + S % N, r < M, 0.5) * 0.25",
+    "f = f * tl.reduce(1 + tl.clamp(f, -1.0, 1.0) / 64, A, times, keep_dims=True) * 0.5",
+    "i = i + (c.to(tl.int64) - K < tl.load(z + r % M * N).to(tl.int64) << K * 4 + 4).to(tl.int32)",
+    "i = i + (tl.sum(C.to(tl.int64) * K - c, A, keep_dims=True) * 3).to(tl.int32)",
+    "f = tl.where(c + pm >= K, tl.load(y + r * N + c, inside & (c + pm >= K), 0.5) * 0.5, f)",
+    "for once in range(pm, 256, 256): f = f * 0.5 + tl.load(y + r * N + c, inside & (r >= once), 0.0)",
+    "if tl.load(z + pm % M).to(tl.int64) << 33 > K: f = -f",
+    "f = f + tl.load(y + r * N + c, inside & (pm == 0) & (pn != 0), 0.25) * 0.5",
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +111,7 @@ def generate(seed: int) -> Sample:
         "BM": block_m,
         "BN": block_n,
     }
-    source = _PROLOGUE.format(program_ids=_PROGRAM_IDS[order]) + _Writer(choose).body()
+    source = _PROLOGUE.format(program_ids=_PROGRAM_IDS[order]) + _Writer(choose).body(random.Random(f"idioms {seed}"))
     return Sample(source, [(rows, columns), (columns, rows), (rows * columns,)][order], arguments)
 
 
@@ -105,10 +121,14 @@ class _Writer:
         self.lines: list[str] = []
         self.names = {"F": ["a", "b"], "I": ["n"]}
 
-    def body(self) -> str:
+    def body(self, idioms: random.Random) -> str:
         self._write("f, i = F, I")
         self.names = {"F": ["a", "b", "f", "f"], "I": ["n", "i", "i"]}
         self._statements(self.choose.randint(1, 4))
+        usual, self.choose = self.choose, idioms
+        for form in idioms.sample(_IDIOMS, idioms.choice([0, 0, 1, 2])):
+            self._write(form)
+        self.choose = usual
         if self.choose.random() < 0.15:
             with self._block("if S == 1:"):
                 self._write("return")

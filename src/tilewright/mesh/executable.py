@@ -14,13 +14,14 @@ from tilewright.machine.mesh import Mesh
 from tilewright.mesh import metalium
 from tilewright.mesh.accesses import check_loads, footprint
 from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.lift import TOO_WIDE
 from tilewright.mesh.bounds import Work, compulsory_work, traffic_without_reuse
 from tilewright.mesh.check import Monitor, check_kernel
 from tilewright.mesh.explain import bottleneck
 from tilewright.mesh.footprint import Footprint
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.printing import format_program
-from tilewright.mesh.program import MeshProgram, Peek
+from tilewright.mesh.program import MeshProgram, Peek, Statement
 from tilewright.mesh.sim import shortening
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.trace import Events, Observer, Timing
@@ -49,6 +50,13 @@ def _within_limit(program: MeshProgram) -> MeshProgram:
         message = f"following `{program.name}` takes about {steps:.0e} steps, and the limit is {MAX_FOLLOWED_STEPS:.0e}"
         raise UnsupportedError(message, program.location, hint="use `tilewright plan`, or a smaller problem")
     return program
+
+
+def _fitting(peek: Statement, value: int) -> int:
+    if isinstance(peek, Peek) and peek.narrowed and value == TOO_WIDE:
+        message = "this 64-bit value steers an address, a mask or a loop, and does not fit the 32 bits that those have"
+        raise UnsupportedError(message, peek.location, hint="check the tensor that it comes from")
+    return value
 
 
 def _stores(graph: TaskGraph) -> list[Footprint]:
@@ -129,7 +137,7 @@ class MeshExecutable:
                 message = f"a core has taken this decision {MAX_PEEKS:,} times, and we simulate no more"
                 location, hint = self.program.statements[statement][1].location, "check that the loop ends"
                 raise UnsupportedError(message, location, hint=hint)
-            return values.peek(statement, core)
+            return _fitting(self.program.statements[statement][1], values.peek(statement, core))
 
         timing = execute(_within_limit(self.program), self.machine, launch.scalars, observe, peek)
         if monitor:

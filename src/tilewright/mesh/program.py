@@ -92,6 +92,8 @@ class Peek(Statement):
 
     name: str
     buffer: Buffer
+    narrowed: bool = False
+    """Whether it stands for a 64-bit value. The least int32 then means that the value did not fit."""
 
 
 # Queues, on any processor.

@@ -22,6 +22,7 @@ from tilewright.ir.tle.dialect import is_extended
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
 from tilewright.machine.formats import TILE
+from tilewright.mesh.analysis.lift import with_wide_arguments_fixed
 from tilewright.mesh.options import Storage
 from tilewright.mesh.target import MeshTarget
 from tilewright.mesh.tensors import Layout
@@ -135,6 +136,8 @@ class Run:
 
     def compile(self, launch: Launch) -> Program:
         start, plan = time.perf_counter(), self._pins.upcoming(launch.kernel.name)
+        if isinstance(self._target, MeshTarget):
+            launch = with_wide_arguments_fixed(launch)
         key = f"{self._key}{plan and plan.data}{launch.signature}"
         if not (self._settings.cache and key in _executables):
             _executables[key] = self._target_for(launch).compile(launch)

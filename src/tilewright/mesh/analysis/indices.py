@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.ir import dialect as tw
+from tilewright.ir.builder import constant_of
 from tilewright.ir.dialect import dtype_of, shape_of, yielded
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, Range, call, equal, less
@@ -18,6 +19,7 @@ Point = tuple[Expr, ...]
 """An index for each dimension of a tile."""
 
 _RING = ("add", "sub", "mul", "neg", "shl")
+_KEEPS_MAGNITUDE = (*_RING, "select", "min", "max", "div")
 _PLAUSIBLE = 1 << 28
 """An index that comes from data or from a run-time argument is taken to be this small when judging overflow."""
 
@@ -65,6 +67,7 @@ class Indices:
         self.ranges: dict[str, Range] = {}
         self.plausible: dict[str, Range] = defaultdict(lambda: (-_PLAUSIBLE, _PLAUSIBLE))
         self._grid, self._define = grid, define
+        self._long: dict[SSAValue, bool] = {}
         self._found: dict[tuple[SSAValue, Point, bool, bool], Expr | None] = {}
 
     def read(self, value: SSAValue, at: Point = (), *, define: bool, address: bool = False) -> Expr | None:
@@ -79,13 +82,31 @@ class Indices:
             return self.known[value]
         key = (value, at, define, address)
         if key not in self._found:
-            found = self._read(value, at, define, address)
-            if found is None and define and math.prod(shape_of(value)) == 1:
+            is_scalar = math.prod(shape_of(value)) == 1
+            found = self._read(value, at, define and not (is_scalar and self._needs_all_bits(value)), address)
+            may_fit = address or dtype_of(value) is not DType.I64 or not self._is_long(value)
+            if found is None and define and is_scalar and may_fit:
                 found = self._define(value, at)
                 if dtype_of(value) is DType.I32:  # Masks that compare with it then have straight edges.
                     self.known[value] = found
             self._found[key] = found
         return self._found[key]
+
+    def _needs_all_bits(self, value: SSAValue) -> bool:
+        """Whether a variable, which has 32 bits, must be made from this scalar and not from its operands."""
+        if not isinstance(op := value.owner, tw.ApplyOp):
+            return False
+        is_hashing = dtype_of(op.inputs[-1]) is DType.I64 and op.primitive.data not in _KEEPS_MAGNITUDE
+        return is_hashing or any(map(self._is_long, op.inputs))
+
+    def _is_long(self, value: SSAValue) -> bool:
+        """Whether a 64-bit value, or a test of one, is made with a number beyond 32 bits, such as a raw address."""
+        if value not in self._long:
+            known = self.known[value].constant if value in self.known else constant_of(value) or 0
+            operands = op.operands if isinstance(op := value.owner, tw.ApplyOp | tw.RearrangeOp | tw.ReshapeOp) else ()
+            is_wide = dtype_of(value) in (DType.I64, DType.BOOL)
+            self._long[value] = is_wide and (abs(known) >= 2**31 or any(map(self._is_long, operands)))
+        return self._long[value]
 
     def _read(self, value: SSAValue, at: Point, define: bool, address: bool) -> Expr | None:
         match op := value.owner:

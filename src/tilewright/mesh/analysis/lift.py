@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
@@ -28,6 +28,9 @@ from tilewright.mesh.analysis.whiles import UNKNOWN_TRIPS, rotate_whiles
 
 _MOST_PARALLEL_TRIPS = 1 << 24
 MAX_VARIABLES = 60
+TOO_WIDE = -(2**31)
+"""What a variable holds in place of a 64-bit value that does not fit it."""
+_RUNTIME_TYPES = (DType.I32, DType.F32)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ def runtime_variable(number: int) -> str:
     return f"argument{number}"
 
 
+def with_wide_arguments_fixed(launch: Launch) -> Launch:
+    """Only arguments of 32 bits can stay run-time values. A program is specialised on the others."""
+    kernel = launch.kernel
+    fixed = {name for name, value in kernel.op.arguments.items() if dtype_of(value) not in _RUNTIME_TYPES}
+    return replace(launch, kernel=replace(kernel, dynamic=kernel.dynamic - fixed)) if kernel.dynamic & fixed else launch
+
+
 class Lifter:
     def __init__(self, launch: Launch, reading: Reading) -> None:
         self.reading = reading
@@ -112,7 +122,7 @@ class Lifter:
 
     def _bind_scalar(self, value: SSAValue, number: float, variable: str, dynamic: bool) -> None:
         dtype = dtype_of(value)
-        if dynamic and dtype in (DType.I32, DType.F32):
+        if dynamic and dtype in _RUNTIME_TYPES:
             self._given[value] = n.Index(Expr.of(variable), dtype=dtype)
             self.indices.known[value] = Expr.of(variable)
             self.indices.ranges[variable] = DType.I32.limits
@@ -139,9 +149,14 @@ class Lifter:
     def _variable(self, data: Node) -> Expr:
         name, is_condition = f"value{next(self._numbers)}", data.dtype is DType.BOOL
         self.indices.ranges[name] = DType.I32.limits if data.dtype is DType.I64 else data.dtype.limits
+        if narrowed := data.dtype is DType.I64:
+            cut = apply("cast", apply("cast", data, dtype=DType.I32), dtype=DType.I64)
+            data = apply(
+                "select", apply("eq", cut, data, dtype=DType.BOOL), data, n.Constant(TOO_WIDE, dtype=cut.dtype)
+            )
         if data.dtype is not DType.I32:
             data = apply("ucast" if data.dtype is DType.BOOL else "cast", data, dtype=DType.I32)
-        self._defines.append(n.Define(name, data, dtype=DType.I32, location=data.location))
+        self._defines.append(n.Define(name, data, narrowed, dtype=DType.I32, location=data.location))
         return less(0, Expr.of(name)) if is_condition else Expr.of(name)
 
     # Effects

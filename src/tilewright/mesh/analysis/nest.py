@@ -94,6 +94,8 @@ class Define(Node):
 
     name: str
     value: Node
+    narrowed: bool = False
+    """Whether the kernel's value has 64 bits."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -124,7 +124,7 @@ def _choose(nest: Nest) -> Choice:
         *(loop.steering for loop in nest.all(n.Loop)), *(d.free for d in nest.all(n.Define))
     )
     forced = whole_axes(nest)
-    costs: dict[tuple[n.Access, frozenset[str]], float] = {}
+    costs: dict[tuple[n.Access, frozenset[str]], tuple[float, bool]] = {}
 
     def fits(vector: frozenset[str]) -> bool:
         return all(len(span & vector) <= 2 for span in spans) and all(suits(dot, vector) for dot in dots)
@@ -141,7 +141,10 @@ def _choose(nest: Nest) -> Choice:
         for access in accesses:
             if (key := (access, vector & access.free)) not in costs:
                 costs[key] = _access_cost(nest, *key)
-            total += costs[key]
+            # Only tiles are multicast or kept, so scalar code fetches an operand again for each product.
+            once, is_tiled = costs[key]
+            dots_of = () if is_tiled else (user for user in nest.users[access] if isinstance(user, n.Dot))
+            total += once * max((_tiles(nest, dot.free - access.free - vector, vector) for dot in dots_of), default=1)
         return total
 
     optional = [axis for axis in nest.axes if axis not in scalar | forced]
@@ -167,10 +170,12 @@ def _tiles(nest: Nest, free: frozenset[str], vector: frozenset[str]) -> int:
     return math.prod(ceil_div(trips_of(nest, axis), TILE) if axis in vector else trips_of(nest, axis) for axis in free)
 
 
-def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> float:
+def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> tuple[float, bool]:
+    """With whether it moves as tiles."""
+    tiles = _tiles(nest, access.free, vector)
     for tiling in tilings(access, sorted(vector), nest.ranges):
-        return (_TRANSFER + _COLUMN * (tiling.column is not None)) * _tiles(nest, access.free, vector)
+        return (_TRANSFER + _COLUMN * (tiling.column is not None)) * tiles, True
     if any(moves_by_lines(access, axis, nest.extents[axis]) for axis in vector):
-        return size_of(nest, access) * _LINE / FACE + _tiles(nest, access.free, vector)
+        return size_of(nest, access) * _LINE / FACE + tiles, False
     along = any(n.step_along(access, axis) == 1 for axis in vector)
-    return size_of(nest, access) * (_ELEMENT + _ROUND_TRIP / (FACE if along else 1)) + _tiles(nest, access.free, vector)
+    return size_of(nest, access) * (_ELEMENT + _ROUND_TRIP / (FACE if along else 1)) + tiles, False

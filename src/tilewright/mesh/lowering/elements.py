@@ -65,4 +65,4 @@ def lower_define(context: Context, step: Step, task: t.Define) -> None:
     for source in step.operands.values():
         if source.is_queued and source.task.result.queued:
             queue = context.storage.queues[source]
-            context.code.add(source.task.result.consumer, p.Peek(name, queue, location=task.location))
+            context.code.add(source.task.result.consumer, p.Peek(name, queue, task.narrowed, location=task.location))

@@ -79,7 +79,7 @@ class Space:
     def _may_share(self, axis: str) -> bool:
         """A reduction may be split if nothing that it uses has to happen in order, or a set number of times."""
         analysis = self.graph.analysis
-        if self.graph.serial or axis in analysis.whole:
+        if axis in self.graph.serial or axis in analysis.whole:
             return False
         if axis not in analysis.nest.bound:
             return axis in analysis.parallel

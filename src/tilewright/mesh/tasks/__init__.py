@@ -11,7 +11,7 @@ from tilewright.ir.launch import Launch
 from tilewright.machine.formats import Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import Analysis
-from tilewright.mesh.analysis import nest as n
+from tilewright.mesh.analysis.atomics import contended_axes
 from tilewright.mesh.analysis.lift import runtime_variable
 from tilewright.mesh.options import Accumulate, Options, Storage, Technique
 from tilewright.mesh.tasks.build import Builder
@@ -19,7 +19,7 @@ from tilewright.mesh.tasks.graph import Compute, TaskGraph
 from tilewright.mesh.tasks.legalize import legalize
 from tilewright.mesh.tasks.placement import Placement
 from tilewright.mesh.tasks.rescaling import find_rescalings
-from tilewright.mesh.tasks.room import relieve_reader
+from tilewright.mesh.tasks.room import share_out
 from tilewright.mesh.tasks.units import Units
 from tilewright.mesh.tensors import DeviceTensor, Layout
 
@@ -32,7 +32,8 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         body = tuple(map(builder.effect, analysis.nest.body))
         if wide or not any(_holds_integers(task) for task in builder.tasks if isinstance(task, Compute)):
             break
-    relieve_reader(builder.tasks, machine)
+    steering = {name for limit in analysis.limits.values() for guard in limit.guards for name in guard.variables}
+    tasks = share_out(builder.tasks, steering, machine)
     _check_room(placement.tensors, machine, launch)
     used = frozenset[str]().union(*(node.free for node in analysis.nest.nodes))
     parameters = enumerate(launch.kernel.op.arguments.items())
@@ -42,15 +43,15 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         name=launch.kernel.name,
         analysis=analysis,
         body=body,
-        tasks=tuple(builder.tasks),
+        tasks=tasks,
         tensors=tuple(sorted(placement.tensors, key=lambda tensor: order.index(tensor.name))),
         fidelity=options.fidelity or machine.matrix.fidelity,
         wide_registers=wide,
-        serial=any(store.primitive for store in analysis.nest.all(n.Store)),
+        serial=contended_axes(analysis.nest),
         scalars={variable: parameter for variable, parameter in scalars.items() if variable in used},
         location=launch.kernel.location,
         depths=dict(launch.kernel.depths),
-        rescalings=() if Technique.RESCALING in options.without else find_rescalings(builder.tasks),
+        rescalings=() if Technique.RESCALING in options.without else find_rescalings(tasks),
     )
 
 

@@ -60,7 +60,7 @@ class Builder:
         self.nest, self.vector, self.units, self.placement = analysis.nest, analysis.vector, units, placement
         self.parallel = frozenset(analysis.parallel)
         self.whole, self.limits = analysis.whole, analysis.limits
-        self.fuser, self.effects = Fuser(self.nest, self.vector, units), Effects(analysis, placement)
+        self.fuser, self.effects = Fuser(self.nest, self.vector, units, placement.fetched), Effects(analysis, placement)
         self.tasks: list[Task] = []
         self._primary: dict[Node, Task] = {}
         self._copies: dict[tuple[Task, Want], Task] = {}
@@ -306,7 +306,7 @@ class Builder:
                 operand = Operand(source, source.result.frame)
                 inputs = [self._copy(operand, define.value, Want("elements", consumer=role)) for role in Role]
             self._primary[define] = self._add(
-                t.Define(name=define.name, inputs=tuple(inputs), location=define.location)
+                t.Define(name=define.name, narrowed=define.narrowed, inputs=tuple(inputs), location=define.location)
             )
         return self._primary[define]
 

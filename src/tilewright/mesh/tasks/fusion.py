@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -42,6 +42,23 @@ def take(register: int, operand: Operand, frame: Frame) -> list[TileOp]:
     return [op] if operand.task.result.uniform else [op, *spreads(register, turned)]
 
 
+def _best_as_scalar(nest: Nest, vector: Set[str], fetched: Set[Node]) -> list[n.Apply]:
+    """What is best done where its operands are fetched: arithmetic on lone integers, and choices of pointer."""
+    found, made = [], set(fetched)
+    for node in nest.all(n.Apply):
+        operands = node.operands
+        is_choice = node.primitive == "select" and operands[0].free.isdisjoint(vector)
+        if node.dtype.is_float or not node.free.isdisjoint(vector):
+            is_scalar = is_choice and all(side in made and nest.users[side] == [node] for side in operands[1:])
+        else:
+            others = (operand for operand in operands if not isinstance(operand, n.Constant | n.Index))
+            is_scalar = not operands[-1].dtype.is_float and not made.isdisjoint(operands) and made.issuperset(others)
+        if is_scalar and (not is_choice or isinstance(operands[0], n.Index) or operands[0] in made):
+            found.append(node)
+            made.add(node)
+    return found
+
+
 def _is_ordered(node: Node) -> bool:
     return isinstance(node, n.Access) and node.order > 0
 
@@ -61,9 +78,11 @@ class Pass:
 class Fuser:
     """Sees the nest without the conversions that change nothing in a register."""
 
-    def __init__(self, nest: Nest, vector: Sequence[str], units: Units) -> None:
+    def __init__(self, nest: Nest, vector: Sequence[str], units: Units, fetched: Set[Node]) -> None:
+        """`fetched` are the loads that scalar code does an element at a time."""
         self._vector, self._units, self._extents = frozenset(vector), units, nest.extents
         self.recipes = {node: units.recipe(node) for node in nest.all(n.Apply)}
+        self.recipes |= dict.fromkeys(_best_as_scalar(nest, self._vector, fetched))
         self.users: dict[Node, list[Node]] = {node: [] for node in nest.nodes}
         self._place = {node: place for place, node in enumerate(nest.nodes)}
         self._approximate: dict[Node, bool] = {}

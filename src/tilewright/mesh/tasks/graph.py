@@ -200,6 +200,7 @@ class Define(Task):
     """Gives a variable its value on each processor, from one input for each."""
 
     name: str
+    narrowed: bool
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
@@ -255,8 +256,8 @@ class TaskGraph:
     tensors: tuple[DeviceTensor, ...]
     fidelity: Fidelity
     wide_registers: bool
-    serial: bool
-    """Whether it has atomics that only a single core keeps atomic."""
+    serial: frozenset[str]
+    """The axes that cores may not share, since only a single core keeps its atomics atomic."""
     scalars: dict[str, tuple[str, DType]]
     location: Location | None
     depths: dict[Location | None, int]

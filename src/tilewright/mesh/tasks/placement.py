@@ -14,7 +14,7 @@ from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.vectorize import size_of
-from tilewright.mesh.analysis.views import Shape, Tiling, dense_shape, tilings
+from tilewright.mesh.analysis.views import Shape, Tiling, dense_shape, moves_by_lines, tilings
 from tilewright.mesh.options import Storage
 from tilewright.mesh.tensors import DeviceTensor, Layout
 
@@ -32,6 +32,13 @@ class Placement:
             own = [access for access in accesses if access.memory == memory]
             ways = {access: [*tilings(access, analysis.vector, nest.ranges)] for access in own}
             self._place(memory, ways, {access: size_of(nest, access) for access in own})
+        self.fetched = {
+            load
+            for load in nest.all(n.Load)
+            if not load.order and load not in self.tilings
+            if not any(moves_by_lines(load, axis, nest.extents[axis]) for axis in analysis.vector)
+        }
+        """The loads, from memory that nothing writes, that go an element at a time."""
 
     def _place(self, memory: Memory, ways: dict[n.Access, list[Tiling]], sizes: dict[n.Access, int]) -> None:
         """A memory that is written has one view. One that is only read has as few as will do."""

@@ -38,6 +38,7 @@ class ScalarWriter:
         """What the steps compute."""
         self._span, self._computed, self._dense, self._extents = span, computed, dense, extents
         self._names: dict[Node, str] = {}
+        self._indices: dict[tuple[Expr, DType], str] = {}
         self._words: dict[str, tuple[str, str]] = {}
         self._count = 0
 
@@ -75,7 +76,9 @@ class ScalarWriter:
                 return self._add(lambda name: s.Literal(name, node.dtype, value))
             case n.Index(index):
                 assert node.dtype in _EVALUATED
-                return self._add(lambda name: s.Evaluate(name, node.dtype, index))
+                if (key := (index, node.dtype)) not in self._indices:
+                    self._indices[key] = self._add(lambda name: s.Evaluate(name, node.dtype, index))
+                return self._indices[key]
             case n.Apply(primitive) if primitive in NATIVE:
                 message = f"`{NATIVE[primitive].entry}` is for the vector unit, and here it would be scalar code"
                 raise UnsupportedError(message, node.location, hint="call it on tiles")
@@ -172,10 +175,10 @@ class ScalarWriter:
         outer, known, computed = self.steps, self._names, self._computed
         parameters = (found for found in n.reachable(scan.combined) if isinstance(found, n.Parameter))
         self.steps, self._names = [], {parameter: sides[parameter.number] for parameter in parameters}
-        self._computed = lambda node: None
+        self._computed, self._indices = lambda node: None, {}
         combined = tuple(map(self.value, scan.combined))
         body = cast("tuple[s.Literal | s.Compute | s.Evaluate, ...]", tuple(self.steps))
-        self.steps, self._names, self._computed = outer, known, computed
+        self.steps, self._names, self._computed, self._indices = outer, known, computed, {}
         names, dtypes = tuple(self._name() for _ in inputs), tuple(operand.dtype for operand in scan.operands)
         left, right = tuple(sides[: len(inputs)]), tuple(sides[len(inputs) :])
         self.steps.append(s.Accumulate(names, dtypes, inputs, left, right, body, combined))
