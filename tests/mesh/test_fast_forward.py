@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from tilewright.diagnostics import CheckError
 from tilewright.mesh import program as p
 from tilewright.mesh.executable import MeshExecutable
 from tilewright.mesh.sim import shortening
+from tilewright.mesh.sim.engine import execute
 
 HEADS = tw.Tensor((40, 2048, 64), "bf16")
 LAUNCHES = {
@@ -30,6 +32,23 @@ def test_fast_forwarding_is_within_one_percent_of_a_full_simulation(name):
     fast = shortening.extrapolate(lowered, machine)
     assert fast.cycles != full.cycles
     assert (fast.cycles, fast.dram_bytes) == pytest.approx((full.cycles, full.dram_bytes), rel=0.01)
+
+
+def test_an_untimed_run_has_the_same_events():
+    executable = tw.compile(*gemm(500, 1000, 700), top_k=1).executable
+
+    def events(timed):
+        seen = Counter()
+        execute(
+            executable.program,
+            executable.machine,
+            {},
+            lambda e: seen.update(zip(e.statement, e.core, strict=True)),
+            timed=timed,
+        )
+        return seen
+
+    assert events(False) == events(True) != Counter()
 
 
 def test_a_fast_forwarded_program_is_still_checked(monkeypatch):

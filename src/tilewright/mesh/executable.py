@@ -79,7 +79,7 @@ class MeshExecutable:
             return
         if shortening.steps(program) > shortening.LONG_STEPS:
             monitor = Monitor(short := _within_limit(shortening.for_checking(program)), machine, _stores(graph), {})
-            monitor.finish(execute(short, machine, {}, monitor.observe))
+            monitor.finish(execute(short, machine, {}, monitor.observe, timed=False))
             self._timing = shortening.extrapolate(program, machine)
         else:
             self._timing, self._is_checked = self._follow(launch, None), True

@@ -34,11 +34,15 @@ def execute(
     scalars: Mapping[str, int | float],
     observe: Observer | None = None,
     peek: Peeker | None = None,
+    timed: bool = True,
 ) -> Timing:
-    """Run a program, given its run-time arguments by parameter name. One that has a `Peek` needs `peek`."""
+    """Run a program, given its run-time arguments by parameter name. One that has a `Peek` needs `peek`.
+
+    Unless it is `timed`, data moves in no time and without packets. The events are the same, in another legal order.
+    """
     assert program.cores[0] <= machine.grid[0] and program.cores[1] <= machine.grid[1], "the machine is too small"
     arguments = {name: _bits(scalars[parameter], dtype) for name, (parameter, dtype) in program.scalars.items()}
-    assembly = Assembly(program, machine, arguments, observed=observe is not None)
+    assembly = Assembly(program, machine, arguments, observed=observe is not None, timed=timed)
     code, state = assembly.code, _start(program, machine, assembly)
     log, run = _empty_log(CHUNK_EVENTS if observe else 0, code), state.run[0]
     while True:

@@ -8,10 +8,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.ir.index import Expr, call, less
+from tilewright.ir.index import Expr, call, ceil_div, less
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import program as p
 from tilewright.mesh.program import MeshProgram, Statement
@@ -20,8 +20,9 @@ from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.trace import Timing
 
 LONG_STEPS = 30_000_000
-"""A program with more steps than this takes over a second to follow."""
-_OUTER_TRIPS, _INNER_TRIPS = (4, 8), (12, 24)
+"""A program with more steps than this takes several seconds to follow."""
+_MOST_TRIPS, _SETTLING_TRIPS = 12, 48
+"""A loop's shorter run makes enough trips to hold `_SETTLING_TRIPS` of its innermost loops, up to `_MOST_TRIPS`."""
 _CHECKED_TRIPS = 4
 
 
@@ -49,12 +50,13 @@ def extrapolate(program: MeshProgram, machine: Mesh) -> Timing:
     for depth, loop in _steady_loops(program):
         levels[depth, loop.count.constant].append(loop)
     choices: dict[int, list[tuple[dict[str, int], float]]] = {}
-    for (depth, count), loops in sorted(levels.items(), key=lambda level: -level[0][1]):
-        is_outer = any(isinstance(inner, p.Loop) for loop in loops for inner in p.walk(loop.body))
-        low, high = _OUTER_TRIPS if is_outer else _INNER_TRIPS
-        if count > low + high and depth not in choices:
-            beyond = (count - low) / (high - low)
-            ends = ((low, 1 - beyond), (high, beyond))
+    fewest: dict[str, int] = {}
+    for (depth, count), loops in sorted(levels.items(), reverse=True):
+        low = _trips_to_settle(loops, fewest)
+        if count > 3 * low and depth not in choices:
+            fewest |= {loop.counter: low for loop in loops}
+            beyond = (count - low) / low
+            ends = ((low, 1 - beyond), (2 * low, beyond))
             choices[depth] = [({loop.counter: trips for loop in loops}, weight) for trips, weight in ends]
     cycles, dram_bytes, busy = 0.0, 0.0, defaultdict[str, float](float)
     for corner in itertools.product(*choices.values()):
@@ -64,6 +66,32 @@ def extrapolate(program: MeshProgram, machine: Mesh) -> Timing:
         for resource, spent in timing.busy_cycles.items():
             busy[resource] += weight * spent
     return Timing(round(cycles), round(dram_bytes), dict(busy))
+
+
+def _trips_to_settle(loops: Sequence[p.Loop], fewest: Mapping[str, int]) -> int:
+    """For the shorter run of a level of loops, given those of the loops inside. A first trip that differs needs two."""
+
+    def innermost(body: Iterable[Statement]) -> int:
+        trips = 0
+        for statement in body:
+            if isinstance(statement, p.Loop):
+                count = statement.count.constant if statement.count.is_constant else 1
+                trips += fewest.get(statement.counter, count) * max(innermost(statement.body), 1)
+            elif isinstance(statement, p.When):
+                trips += innermost(statement.body)
+        return trips
+
+    each = max(1, *(innermost(loop.body) for loop in loops))
+    differs = any(
+        isinstance(inner, p.When | p.Sweep) and loop.counter in _steering(inner)
+        for loop in loops
+        for inner in p.walk(loop.body)
+    )
+    return min(max(ceil_div(_SETTLING_TRIPS, each), 1 + differs), _MOST_TRIPS)
+
+
+def _steering(statement: p.When | p.Sweep) -> Collection[str]:
+    return statement.condition.variables if isinstance(statement, p.When) else statement.variables
 
 
 def for_checking(program: MeshProgram) -> MeshProgram:

@@ -30,8 +30,10 @@ Scope = dict[Atom, int]
 class Assembly:
     """A program's bytecode. Each register is written by one instruction only, or else is a loop's counter."""
 
-    def __init__(self, program: ir.MeshProgram, machine: Mesh, arguments: Mapping[str, int], observed: bool) -> None:
-        self._program, self._machine, self._observed = program, machine, observed
+    def __init__(
+        self, program: ir.MeshProgram, machine: Mesh, arguments: Mapping[str, int], observed: bool, timed: bool
+    ) -> None:
+        self._program, self._machine, self._observed, self._timed = program, machine, observed, timed
         self._tables: dict[np.dtype[Any], list[Any]] = defaultdict(list)
         self._instructions = self._tables[layout.INSTRUCTION]
         self._recorded: list[int] = []
@@ -141,7 +143,7 @@ class Assembly:
             case ir.ReadBarrier() | ir.WriteBarrier():
                 return Op.BARRIER, layout.READS if isinstance(statement, ir.ReadBarrier) else layout.WRITES
             case ir.Multicast():
-                return Op.MULTICAST, _slot_bytes(statement.buffer), *self._cores(statement.cores, scope)
+                return Op.MULTICAST, self._slot_bytes(statement.buffer), *self._cores(statement.cores, scope)
             case ir.MulticastSemaphore():
                 return (
                     Op.MULTICAST_SEMAPHORE,
@@ -149,7 +151,7 @@ class Assembly:
                     *self._cores(statement.cores, scope),
                 )
             case ir.Send(x=x, y=y):
-                return Op.SEND, _slot_bytes(statement.source), *self._cores(ir.Cores(x, y, 1, 1), scope)
+                return Op.SEND, self._slot_bytes(statement.source), *self._cores(ir.Cores(x, y, 1, 1), scope)
             case ir.Signal(x=x, y=y):
                 return Op.SIGNAL, self._semaphore(statement.semaphore), *self._cores(ir.Cores(x, y, 1, 1), scope)
             case ir.SetSemaphore() | ir.WaitSemaphore():
@@ -167,6 +169,9 @@ class Assembly:
         assert 0 <= index < self._program.semaphores, f"the program has no semaphore {index}"
         return index
 
+    def _slot_bytes(self, buffer: Buffer) -> int:
+        return buffer.tiles * buffer.format.tile_bytes if self._timed else 0
+
     def _cores(self, cores: ir.Cores, scope: Scope) -> tuple[int, int, int, int]:
         return self._value(cores.x, scope), self._value(cores.y, scope), cores.width, cores.height
 
@@ -174,7 +179,8 @@ class Assembly:
         first = len(self._tables[layout.EDGE])
         for edge in region.edges:
             self._add(layout.EDGE, edge.row_step, edge.column_step, self._value(edge.bound, scope))
-        return self._add(layout.REGION, region.rows, region.columns, tile_bytes, first, len(region.edges))
+        rows = region.rows if self._timed else 0
+        return self._add(layout.REGION, rows, region.columns, tile_bytes, first, len(region.edges))
 
     def _tensor(self, tensor: DeviceTensor) -> int:
         machine, columns = self._machine, tensor.page_grid[1]
@@ -197,10 +203,6 @@ def _bind(scope: Scope, name: str, register: int) -> Scope:
         scope = {atom: held for atom, held in scope.items() if isinstance(atom, str)}
     scope[name] = register
     return scope
-
-
-def _slot_bytes(buffer: Buffer) -> int:
-    return buffer.tiles * buffer.format.tile_bytes
 
 
 def _wrap(value: int) -> int:
