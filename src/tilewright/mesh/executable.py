@@ -77,8 +77,10 @@ class MeshExecutable:
         self._is_checked = False
         if depends_on_data(program) or program.scalars:
             return
-        if shortening.steps(program) > shortening.LONG_STEPS:
-            monitor = Monitor(short := _within_limit(shortening.for_checking(program)), machine, _stores(graph), {})
+        if (steps := shortening.steps(program)) > min(shortening.TIMED_STEPS, shortening.LONG_STEPS):
+            self._is_checked = steps <= shortening.LONG_STEPS
+            short = program if self._is_checked else _within_limit(shortening.for_checking(program))
+            monitor = Monitor(short, machine, _stores(graph), {})
             monitor.finish(execute(short, machine, {}, monitor.observe, timed=False))
             self._timing = shortening.extrapolate(program, machine)
         else:

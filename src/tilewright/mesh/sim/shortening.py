@@ -21,6 +21,8 @@ from tilewright.mesh.sim.trace import Timing
 
 LONG_STEPS = 30_000_000
 """A program with more steps than this takes several seconds to follow."""
+TIMED_STEPS = 8_000_000
+"""One with more than this may take as long to time, packet by packet."""
 _MOST_TRIPS, _SETTLING_TRIPS = 12, 48
 """A loop's shorter run makes enough trips to hold `_SETTLING_TRIPS` of its innermost loops, up to `_MOST_TRIPS`."""
 _CHECKED_TRIPS = 4
