@@ -134,12 +134,12 @@ def in_the_field() -> Iterator[Case]:
     yield from map(gated_mlp, (32, 2048))
 
 
-def random_shapes() -> Iterator[Case]:
+def random_shapes(seed: int = 0) -> Iterator[Case]:
     """Each side is drawn evenly on a logarithmic scale from 32 to 8192, and half of them are whole tiles."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for _ in range(50):
         sides, steps = 2 ** random.uniform(5, 13, 3), random.choice([1, 32], 3)
         yield gemm(*(int(side // step * step) for side, step in zip(sides, steps, strict=True)), family="random")
 
 
-SUITES = {"paper": paper, "field": in_the_field, "random": random_shapes}
+SUITES = {"paper": paper, "field": in_the_field, "random": random_shapes, "fitting": partial(random_shapes, 1)}

@@ -15,7 +15,8 @@ from tilewright.diagnostics import CheckError
 from tilewright.machine.files import load_mesh
 from tilewright.mesh.executable import depends_on_data
 from tilewright.mesh.planner import Candidate, Effort, Search
-from tilewright.mesh.planner.rates import FRICTION, Rates
+from tilewright.mesh.planner.friction import FRICTION
+from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.target import MeshTarget
 

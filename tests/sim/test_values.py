@@ -81,10 +81,11 @@ def test_a_strided_view_leaves_its_gaps_and_stops_at_the_end_of_memory():
     np.testing.assert_array_equal(target, expected.reshape(-1)[: target.size])
 
 
-def test_the_host_pads_with_zeros():
+def test_padding_may_hold_anything():
     source = normal(100)
     result = copy(source, np.ones((32, 32), np.float32), views=({"shape": (4, 30), "strides": (30, 1)}, {}))
-    np.testing.assert_array_equal(result, np.pad(np.pad(source, (0, 20)).reshape(4, 30), ((0, 28), (0, 2))))
+    expected = np.pad(np.pad(source, (0, 20)).reshape(4, 30), ((0, 28), (0, 2)), constant_values=np.nan)
+    np.testing.assert_array_equal(result, expected)
 
 
 def test_elements_that_were_not_written_keep_more_precision_than_their_format():

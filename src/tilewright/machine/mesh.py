@@ -104,6 +104,8 @@ class Noc(Record):
     """How many a core's or a bank's port accepts before it has answered them."""
     linked_multicast: bool
     """Whether a multicast's packets share one reservation of their tree, or each makes its own."""
+    sharing_cycles: Cycles | None = None
+    """What a packet's issue takes on top if both processors use both networks. Without it, they cannot."""
 
     @model_validator(mode="before")
     @classmethod

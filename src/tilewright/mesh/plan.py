@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tilewright.documents import FORMAT, Record, read_document
 from tilewright.files import write_text
@@ -21,8 +21,7 @@ Factors = tuple[tuple[str, Count], ...]
 
 NO_AXIS = "none"
 RELAY_SLOTS = 2
-WRITER_PERIOD = 4
-"""Reads from DRAM go about three times as fast on the first network, whose routes leave the banks' columns at once."""
+"""For the blocks that a sender has read and not yet multicast. Senders that take turns have one each."""
 
 
 class Share(StrEnum):
@@ -43,6 +42,8 @@ class Sender(StrEnum):
     LAST = "last"
     DIAGONAL = "diagonal"
     """In a group that lies along one direction, the core whose place there matches its other coordinate."""
+    TURNS = "turns"
+    """Each in turn, a block at a time."""
 
 
 class Processor(StrEnum):
@@ -50,10 +51,17 @@ class Processor(StrEnum):
 
     READER = "reader"
     WRITER = "writer"
-    BOTH = "both"
-    """The writer on every fourth core and the reader on the rest, so that the two networks share the traffic."""
     RELAY = "relay"
     """The sender's reader reads a block while its writer multicasts the one before."""
+
+
+class Networks(StrEnum):
+    """Which network carries a page between a core and DRAM."""
+
+    OWN = "own"
+    """That of the processor that moves it."""
+    BALANCED = "balanced"
+    """Whichever evens out the load on the links."""
 
 
 class Delivery(Record):
@@ -64,6 +72,12 @@ class Delivery(Record):
     """Slots in its queue."""
     keep: str | None = None
     """The axis across whose waves the blocks stay in L1, or `none`."""
+
+    @field_validator("processor", mode="before")
+    @classmethod
+    def _upgraded(cls, processor: object) -> object:
+        """Plans of release 0.1 could give a load to `both`, to use both networks. `Plan.networks` now does that."""
+        return Processor.READER if processor == "both" else processor
 
 
 class Plan(Record):
@@ -79,6 +93,7 @@ class Plan(Record):
     loads: dict[str, Delivery] = Field(default_factory=dict)
     stores: dict[str, Count] = Field(default_factory=dict)
     """Slots in each store's queue."""
+    networks: Networks | None = None
     fan_in: Annotated[int, Field(strict=True, ge=2, le=64)] | None = None
     """How many partial results are merged at a time, where cores share a reduction."""
     online: bool | None = None
@@ -101,8 +116,10 @@ class Plan(Record):
         ]
         for name, load in self.loads.items():
             notes = [f"multicast {load.share}"] if load.share not in (None, Share.NONE) else []
+            notes += ["read in turns"] if load.sender is Sender.TURNS else []
             notes += [f"kept across {load.keep}"] if load.keep not in (None, NO_AXIS) else []
             parts += [f"{name} {' and '.join(notes)}"] if notes else []
+        parts += ["balanced networks"] if self.networks is Networks.BALANCED else []
         return "; ".join(parts) or "one core"
 
     @staticmethod

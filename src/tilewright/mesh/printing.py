@@ -93,15 +93,16 @@ def _heading(node: Any) -> tuple[str, tuple[Any, ...]]:
 
 
 def _line(node: Any) -> str:
+    how = ", on both networks" if getattr(node, "crossings", ()) else ""
     match node:
         case code.Let():
             return f"{node.name} = {node.value}"
         case code.Peek():
             return f"{node.name} = peek {node.buffer.name}"
         case code.Read():
-            return f"read {node.tensor.name}[page {node.page}] {_value(node.region)} -> {_value(node.tiles)}"
+            return f"read {node.tensor.name}[page {node.page}] {_value(node.region)} -> {_value(node.tiles)}{how}"
         case code.Write():
-            return f"write {_value(node.tiles)} -> {node.tensor.name}[page {node.page}] {_value(node.region)}"
+            return f"write {_value(node.tiles)} -> {node.tensor.name}[page {node.page}] {_value(node.region)}{how}"
         case tile_ops.Setup():
             return f"setup {_word(node.op)}"
         case tile_ops.Vector():

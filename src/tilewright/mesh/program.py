@@ -156,6 +156,8 @@ class Transfer(Statement):
     page: Expr
     region: Region
     tiles: Tiles
+    crossings: tuple[int, ...] = ()
+    """For each core, along the rows: a bit for each DRAM bank whose whole pages go by the other processor's network."""
 
 
 @dataclass(frozen=True)
@@ -313,6 +315,11 @@ class MeshProgram:
     def statements(self) -> tuple[tuple[Role, Statement], ...]:
         """Every statement, parents before their bodies. A trace refers to a statement by its place here."""
         return tuple((role, statement) for role in Role for statement in walk(self.code[role]))
+
+    @cached_property
+    def shares_networks(self) -> bool:
+        """If so, the two processors count their transfers together, and a barrier of one waits for those of both."""
+        return any(isinstance(statement, Transfer) and statement.crossings for _, statement in self.statements)
 
 
 def walk(statements: Iterable[Statement]) -> Iterator[Statement]:

@@ -36,7 +36,7 @@ _HOPELESS = 1.3
 """A candidate whose estimate is this far above the favourite's is not worth simulating."""
 _SIMULATED_BYTES = 400 << 20
 """The DRAM traffic that we are willing to simulate for each finalist but the first: about a twentieth of a second."""
-_PLAINER = (Technique.SPLITTING, Technique.RELAYS, Technique.BOTH_NETWORKS, Technique.STAGES)
+_PLAINER = (Technique.SPLITTING, Technique.RELAYS, Technique.BALANCING, Technique.STAGES)
 _SIMPLER = ((), _PLAINER, (*_PLAINER, Technique.MULTICAST))
 """What to do without, in turn, for as long as every favourite needs too much code or too many buffers."""
 _QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100)

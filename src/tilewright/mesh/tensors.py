@@ -61,6 +61,12 @@ class DeviceTensor:
         """The pages as one matrix, with the leading dimensions folded into its rows."""
         return math.prod(self.page_shape[:-1]), self.page_shape[-1]
 
+    def shards_across(self, grid_x: int) -> int:
+        """By how much a shard's number grows from one row of shards to the next. It is 0 if there are none."""
+        if self.shard is None:
+            return 0
+        return grid_x if self.layout is Layout.L1_BLOCK else ceil_div(self.page_grid[1], self.shard[1])
+
     @property
     def pages(self) -> int:
         return math.prod(self.page_shape)

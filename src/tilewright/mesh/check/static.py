@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -52,6 +53,8 @@ def _check_limits(program: MeshProgram, machine: Mesh) -> None:
         if count > limit:
             message = f"the program needs {count} {what}, and a core of {machine.name} has {limit}"
             raise CheckError(message, program.location, hint="split the kernel in two")
+    if program.shares_networks and machine.noc.sharing_cycles is None:
+        raise CheckError(f"each processor of {machine.name} can use only its own network", program.location)
     indices = [buffer.index for buffer in program.buffers]
     for buffer in program.buffers:
         if buffer.index < 0 or indices.count(buffer.index) > 1:
@@ -108,6 +111,8 @@ def _check_operands(statement: Statement, program: MeshProgram) -> None:
             if tensor.format != tiles.buffer.format:
                 pair = f"{tensor.format} `{tensor.name}` and {tiles.buffer.format} `{tiles.buffer.name}`"
                 raise _fault(statement, f"moves tiles between {pair}")
+            if statement.crossings and (tensor.layout.in_l1 or len(statement.crossings) != math.prod(program.cores)):
+                raise _fault(statement, "needs a tensor in DRAM and a choice for each core, to use both networks")
         case mp.ScalarCode():
             for step in statement.steps:
                 if isinstance(step, Fetch | Deposit):

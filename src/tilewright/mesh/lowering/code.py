@@ -6,11 +6,16 @@ single processor with one slot in every queue, the three together cannot deadloc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
+import numpy as np
+
+from tilewright.ir.dtypes import Array
 from tilewright.ir.index import Expr, Range, call, less
 from tilewright.mesh import program as p
 from tilewright.mesh.program import Role, Statement
@@ -22,6 +27,7 @@ class Code:
         # A variable's range never changes once it has one.
         self._simplified = cache(lambda value: Expr.substitute(value, {}, self.ranges))
         self._bodies: dict[Role, list[Statement]] = {role: [] for role in Role}
+        self._values: dict[str, Expr] = {}
 
     def add(self, role: Role, *statements: Statement) -> None:
         self._bodies[role] += statements
@@ -37,9 +43,17 @@ class Code:
         if value.is_constant or value == Expr.of(str(value)):
             return value
         name = self.variable(name, value.range(self.ranges))
+        self._values[name] = value
         for role in Role:
             self.add(role, p.Let(name, value))
         return Expr.of(name)
+
+    def at_first(self, value: Expr, coordinates: Mapping[str, Array]) -> Array:
+        """What an expression comes to on each of some cores, in the first trip of every loop."""
+        known = defaultdict[str, Any](int, coordinates)
+        for name, definition in self._values.items():
+            known[name] = definition.evaluate(known)
+        return np.broadcast_to(value.evaluate(known), len(known[p.CORE_X]))
 
     def all(self, conditions: Iterable[Expr]) -> Expr:
         total = Expr(1)

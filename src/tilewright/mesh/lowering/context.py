@@ -16,7 +16,7 @@ from tilewright.mesh.tasks.units import Units
 
 class Context:
     def __init__(self, assignment: Assignment, schedule: Schedule, machine: Mesh, *, pooled: bool) -> None:
-        self.assignment, self.schedule = assignment, schedule
+        self.assignment, self.schedule, self.machine = assignment, schedule, machine
         self.graph, self.plan = assignment.graph, assignment.plan
         self.register_tiles = Units(machine, self.graph.wide_registers).register_tiles
         self.code = Code(assignment.cores)

@@ -71,6 +71,13 @@ class Walker:
         others = (axis for axis in self.cuts if axis not in serves)
         return [(self.at.blocks if axis in self._parallel else self.places)[axis] - 1 for axis in others]
 
+    def progress(self) -> Expr:
+        """A count that goes up by one with each trip of the innermost loop."""
+        total = Expr()
+        for axis, trip in self.at.trips.items():
+            total = total * max(self.at.counts[axis].constant * self.at.counts[axis].is_constant, 1) + trip
+        return total
+
     def is_last(self, axis: str) -> Expr:
         return equal(self.at.blocks[axis], self.cuts[axis].blocks - 1, self.code.ranges)
 

@@ -7,18 +7,24 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from tilewright.ir.index import Expr, call, equal
 from tilewright.machine.formats import TILE
+from tilewright.machine.routing import routes
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Digit, distinguishing_axes, group_size
+from tilewright.mesh.balance import balanced
 from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.lowering.strips import limit_edges, pad_to_limit
-from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD, Delivery, Processor, Sender, Share
+from tilewright.mesh.plan import RELAY_SLOTS, Delivery, Networks, Processor, Sender, Share
 from tilewright.mesh.program import Role
 from tilewright.mesh.schedule import Step
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tile_ops import Buffer, Tiles
 
+_LATER = 0.01
+"""The weight of the shards that a core's first block does not touch."""
 _STAGES = {
     Share.NONE: (),
     Share.X: ("x",),
@@ -31,13 +37,15 @@ _STAGES = {
 
 def lower_store(context: Context, step: Step, task: t.Store) -> None:
     code, where = context.code, task.location
-    edges, whole = _edges(context, task, _guards(context, task))
+    edges, whole = _edges(context, task, map(task.widened, _guards(context, task)))
     if task.frame[0] is None:
         edges.append(p.Edge(1, 0, Expr(1)))
     region = _region(context, task, tuple(edges))
     tiles = context.storage.tiles(step.operands[task.source], task.frame)
-    with code.when(code.all([whole, code.hold(context.walker.is_first(task.serves))])):
-        write = p.Write(task.tensor, _page(context, task), region, tiles, location=where)
+    wanted = code.hold(context.walker.is_first(task.serves))
+    with code.when(code.all([whole, wanted])):
+        crossings = _crossings(context, task, Role.WRITER, wanted)
+        write = p.Write(task.tensor, _page(context, task), region, tiles, crossings, location=where)
         code.add(Role.WRITER, write, p.WriteBarrier(location=where))
 
 
@@ -50,16 +58,13 @@ def lower_load(context: Context, step: Step, task: t.Load) -> None:
     group, where = _Group(context, step, delivery), task.location
     stage = None
     if processor is Processor.RELAY and group.stages:
-        stage = context.storage.add(f"{task.name}_relay", queue.format, queue.tiles, where, RELAY_SLOTS)
-    by_writer = Expr(int(processor is Processor.WRITER or stage is not None))
-    if processor is Processor.BOTH:
-        by_writer = equal(call("rem", Expr.of(p.CORE_X) + Expr.of(p.CORE_Y), WRITER_PERIOD), WRITER_PERIOD - 1)
-    for role, chosen in ((Role.READER, 1 - by_writer), (Role.WRITER, by_writer)):
-        with code.when(chosen):
-            context.reserve(step, role)
-            with code.when(code.hold(context.walker.at.trips[axis] - 1 for axis in kept)):
-                _fetch(context, step, task, group, role, stage, kept)
-            code.add(role, p.Push(queue, location=where))
+        slots = 1 if delivery.sender is Sender.TURNS else RELAY_SLOTS
+        stage = context.storage.add(f"{task.name}_relay", queue.format, queue.tiles, where, slots)
+    role = Role.WRITER if processor is Processor.WRITER or stage else Role.READER
+    context.reserve(step, role)
+    with code.when(code.hold(context.walker.at.trips[axis] - 1 for axis in kept)):
+        _fetch(context, step, task, group, role, stage, kept)
+    code.add(role, p.Push(queue, location=where))
     code.add(task.result.consumer, p.Wait(queue, location=where))
 
 
@@ -70,24 +75,25 @@ def _fetch(
     code, walker, queue, where = context.code, context.walker, context.storage.queues[step], task.location
     tiles = context.storage.tiles(step, task.frame)
     wanted = code.hold([*walker.exists(group.apart.difference(kept)), *walker.is_first(task.serves)])
+    crossings = _crossings(context, task, Role.READER if stage else role, code.all([wanted, group.reads]))
     with code.when(group.is_sender("xy")):
         if stage:
             code.add(Role.READER, p.Reserve(stage, location=where))
-            _read(context, task, replace(tiles, buffer=stage), Role.READER, wanted)
+            _read(context, task, replace(tiles, buffer=stage), Role.READER, wanted, crossings)
             code.add(Role.READER, p.Push(stage, location=where))
         else:
-            _read(context, task, tiles, role, wanted)
+            _read(context, task, tiles, role, wanted, crossings)
     for number, directions in enumerate(group.stages):
         with code.when(group.is_sender("".join(group.stages[number + 1 :]))):
             _multicast(context, group, directions, queue, role, None if number else stage)
 
 
-def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr) -> None:
+def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr, crossings: tuple[int, ...]) -> None:
     """A block that is not wanted is read as an empty region, which tells the checker that its garbage is meant."""
     code, where, cuts = context.code, task.location, context.assignment.cuts
     edges, whole = _edges(context, task, _guards(context, task))
     region = _region(context, task, (*edges, *limit_edges(context, task), *_unless(code.all([whole, wanted]))))
-    code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, location=where))
+    code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, crossings, location=where))
     code.add(role, p.ReadBarrier(location=where))
     edges, whole = _edges(context, task, task.padded)
     edges += _unless(whole)
@@ -103,6 +109,25 @@ def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr
     for (rows, these), (columns, those) in itertools.product(*sizes) if edges else ():
         with code.when(code.all([wanted, these, those])):
             code.add(role, p.Pad(p.Region(rows, columns, tuple(edges)), tiles, task.other, location=where))
+
+
+def _crossings(context: Context, task: t.Transfer, role: Role, acts: Expr) -> tuple[int, ...]:
+    """Balances the networks for the cores that move blocks at once: those for which `acts` holds at first."""
+    if context.plan.networks is not Networks.BALANCED or task.tensor.layout.in_l1:
+        return ()
+    machine, tensor = context.machine, task.tensor
+    y, x = np.indices(context.assignment.cores[::-1]).reshape(2, -1)
+    cores, banks, places = y * machine.grid[0] + x, len(machine.dram.banks), {p.CORE_X: x, p.CORE_Y: y}
+    demand = np.zeros((machine.cores, banks))
+    demand[cores] = _LATER if tensor.shard else 1
+    if tensor.shard:
+        row, column = np.divmod(context.code.at_first(_page(context, task), places), tensor.page_grid[1])
+        rows, columns = np.indices([context.assignment.tiles(axis) for axis in task.frame]).reshape(2, -1, 1)
+        homes = (row + rows) // tensor.shard[0] + (column + columns) // tensor.shard[1]
+        np.add.at(demand, (cores, homes.clip(0, banks - 1)), 1 / len(rows))
+    demand[cores] *= context.code.at_first(acts, places)[:, None] != 0
+    choices = balanced(routes(machine), demand, isinstance(task, t.Store))[cores]
+    return tuple((choices ^ ((1 << banks) - 1) * (role is Role.WRITER)).tolist())
 
 
 def _region(context: Context, task: t.Transfer, edges: tuple[p.Edge, ...]) -> p.Region:
@@ -167,9 +192,15 @@ class _Group:
             turn = Expr(math.prod(self.size.values()) - 1)
         elif delivery.sender is Sender.DIAGONAL and 1 in self.size.values():
             turn = self.core["y" if self.size["y"] == 1 else "x"]
+        elif delivery.sender is Sender.TURNS:
+            turn = walker.progress() + (
+                self.core["y" if self.size["y"] == 1 else "x"] if 1 in self.size.values() else 0
+            )
         across = call("rem", turn, self.size["x"], ranges=code.ranges)
         down = call("rem", call("div", turn, self.size["x"], ranges=code.ranges), self.size["y"], ranges=code.ranges)
         self.sender = {"x": code.let("sender_x", across), "y": code.let("sender_y", down)}
+        self.reads = Expr(1) if delivery.sender is Sender.TURNS else self.is_sender("xy")
+        """Whether this core ever does."""
 
     def is_sender(self, directions: str) -> Expr:
         return self._code.all(equal(self.place[way], self.sender[way], self._code.ranges) for way in directions)

@@ -100,6 +100,7 @@ def _tables(program: MeshProgram, machine: Mesh, launch: Launch) -> dict[str, ob
             "fidelity": str(program.fidelity),
             "wide_registers": program.wide_registers,
             "semaphores": program.semaphores,
+            "shares_networks": program.shares_networks,
             "has_inputs": launch.has_contents,
         },
         "MEMORIES": {memory.name: _memory(launch, memory) for memory in launch.memories},

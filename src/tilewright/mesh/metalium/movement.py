@@ -17,6 +17,7 @@ from tilewright.mesh.program import (
     SetSemaphore,
     Signal,
     Statement,
+    Transfer,
     WaitSemaphore,
     Write,
     WriteBarrier,
@@ -30,12 +31,14 @@ def print_movement(out: Printer, scope: Scope, statement: Statement) -> None:
             assert tensor.format is tiles.buffer.format, "a transfer cannot convert"
             reads = isinstance(statement, Read)
             operands = [out.tensor(tensor), scope.spell(page), block(out, scope, tiles, reserved=reads)]
-            _call(out, "tw::read" if reads else "tw::write", *operands, _region(scope, region))
+            _call(
+                out, "tw::read" if reads else "tw::write", *operands, _region(scope, region), _crossings(out, statement)
+            )
         case Pad(region, tiles, value):
             filler = str(int(value)) if tiles.buffer.format is Format.INT32 else float_literal(value)
             _call(out, "tw::pad", block(out, scope, tiles, reserved=True), _region(scope, region), filler)
         case ReadBarrier():
-            _call(out, "noc_async_read_barrier")
+            _call(out, "tw::read_barrier")
         case WriteBarrier():
             _call(out, "tw::write_barrier")
         case Multicast(buffer, cores, source) if source:
@@ -71,6 +74,17 @@ def block(out: Printer, scope: Scope, tiles: Tiles, *, reserved: bool) -> str:
 
 def _call(out: Printer, function: str, *arguments: object) -> None:
     out.line(f"{function}({', '.join(map(str, arguments))});")
+
+
+def _crossings(out: Printer, transfer: Transfer) -> str:
+    if not transfer.crossings:
+        return "tw::Direct{}"
+    tensor, width = transfer.tensor, out.program.cores[0]
+    table = out.table("uint16_t" if max(transfer.crossings) < 1 << 16 else "uint32_t", transfer.crossings)
+    mask = f"{table}[get_absolute_logical_y() * {width} + get_absolute_logical_x()]"
+    if tensor.shard is None:
+        return f"tw::Crossing{{{mask}}}"
+    return f"tw::ShardCrossing<{tensor.page_grid[1]}, {tensor.shard[0]}, {tensor.shard[1]}>{{{mask}}}"
 
 
 def _cores(scope: Scope, cores: Cores) -> str:

@@ -22,12 +22,19 @@ class Printer(Source):
         self.buffers: set[Buffer] = set()
         """Those that the text names."""
         self._names: dict[Hashable, str] = {}
+        self._tables: dict[tuple[int, ...], str] = {}
 
     def include(self, *headers: str) -> None:
         self.headers |= dict.fromkeys(headers)
 
     def define(self, function: str) -> None:
         self.definitions[function] = None
+
+    def table(self, element: str, values: tuple[int, ...]) -> str:
+        """The name of a constant array."""
+        name = self._tables.setdefault(values, f"table_{len(self._tables)}")
+        self.define(f"constexpr {element} {name}[] = {{{', '.join(map(hex, values))}}};")
+        return name
 
     def buffer(self, buffer: Buffer) -> str:
         self.buffers.add(buffer)

@@ -32,6 +32,8 @@ _TABLE_BYTES = 1536
 _LOOP_BYTES = 24
 _RUN_BYTES = 400
 """The loops around scalar code, its queue and its result."""
+_SHARING_BYTES = 1200
+"""The longer barriers and calls of a kernel that shares the networks."""
 _OUR_VECTOR_BYTES = 220
 _VENDOR_VECTOR_BYTES = 800
 _LARGE_VECTOR_BYTES = {("pow", DType.F32): 3400, ("mul", DType.I32): 1400, ("div", DType.I32): 4000}
@@ -84,7 +86,8 @@ def code_bytes(program: MeshProgram, role: Role) -> int:
     pieces = [piece for statement in p.walk(program.code[role]) for piece in _statement(statement, role, scope)]
     # A sharded tensor's accessor has a table of the cores that hold it.
     accessors = sum(400 if tensor.shard else 64 for tensor in arguments.tensors)
-    return _ENTRY_BYTES[role] + 48 * len(arguments.scalars) + accessors + _total(pieces)
+    sharing = _SHARING_BYTES * (program.shares_networks and role is not Role.COMPUTE)
+    return _ENTRY_BYTES[role] + 48 * len(arguments.scalars) + accessors + sharing + _total(pieces)
 
 
 def scalar_bytes(runs: Iterable[Sequence[s.Step]]) -> int:
@@ -160,7 +163,10 @@ def _block_routines(statement: p.Transfer | p.Pad, scope: Scope) -> Iterator[_Pi
     size = (0 if tensor is None else 480 if tensor.shard else 350) + (
         350 + 260 * len(edges) if by_rows else 70 * len(edges)
     )
-    yield (type(statement), tensor, format, len(edges), integer), size
+    crossings = statement.crossings if isinstance(statement, p.Transfer) else ()
+    yield (type(statement), tensor, format, len(edges), integer, bool(crossings)), size + 250 * bool(crossings)
+    if crossings:
+        yield from ((None, 48), (crossings, 2 * len(crossings)))
     if by_rows:
         yield from _format_routines(format)
 

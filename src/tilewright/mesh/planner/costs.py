@@ -10,11 +10,12 @@ from typing import Any
 
 from tilewright.ir.dtypes import Array
 from tilewright.jit import inlined, internal
-from tilewright.machine.formats import FACE, TILE
-from tilewright.mesh.plan import RELAY_SLOTS, WRITER_PERIOD
+from tilewright.machine.formats import FACE
+from tilewright.mesh.plan import RELAY_SLOTS
 from tilewright.mesh.planner import records as r
-from tilewright.mesh.planner import traffic
+from tilewright.mesh.planner import transfers
 from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
+from tilewright.mesh.planner.transfers import elements
 from tilewright.mesh.subblocks import strip_width, subblock
 
 
@@ -85,159 +86,46 @@ def _dealt(cut: Any, size: int, mean: float, spread: float) -> float:
 
 
 @internal
-def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any) -> None:
-    """Also resets the genes that make no difference, so that equal plans are equal rows."""
+def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_close: bool) -> None:
+    """Also resets the genes that make no difference, so that equal plans are equal rows.
+
+    Only a close look counts where each core's pages lie.
+    """
     rates, cuts, semaphores, merges = problem.rates[0], tables.cuts, 0, False
+    look = row[r.BALANCED], is_close
     for number in range(len(tables.items)):
         item, cost = tables.items[number], tables.costs[number]
         cost.role, cost.slots, cost.trips, cost.over = item.role, item.slots, item.trips, item.over
-        cost.lap, cost.cycles, cost.dram_cycles = 0, 0.0, 0.0
+        cost.lap = cost.cycles = cost.dram_cycles = cost.first_cycles = cost.last_cycles = 0
+        cost.start_cycles = cost.row_padding = cost.column_padding = 0
         tiles = cuts[item.rows].block * cuts[item.columns].block
         if item.kind == Kind.READ:
-            semaphores += _load(problem, tables, number, row[item.gene : item.gene + r.LOAD_GENES])
+            semaphores += transfers.load(problem, tables, number, row, look)
         elif item.kind == Kind.MULTICAST:
             read = tables.costs[number - 1]
             cost.role, cost.trips, cost.over = read.role, read.trips, read.over
             if row[item.gene + r.PROCESSOR] == r.BY_RELAY:
-                cost.role = r.WRITER
-                estimate.l1_bytes += int(RELAY_SLOTS * tiles * item.held_bytes)
-            cost.cycles = _multicast(problem, cuts, item, row[item.gene : item.gene + r.LOAD_GENES])
-            if row[item.gene + r.PROCESSOR] == r.BY_BOTH:  # On some cores it keeps the writer busy instead.
-                cost.role, cost.cycles = r.WRITER, read.cycles
+                cost.role, slots = r.WRITER, 1 if row[item.gene + r.SENDER] == r.TURNS else RELAY_SLOTS
+                estimate.l1_bytes += int(slots * tiles * item.held_bytes)
+            transfers.multicast(problem, cuts, item, cost, row[item.gene : item.gene + r.LOAD_GENES])
         elif item.kind == Kind.STAGE:
             read, send = tables.costs[number - 2], tables.costs[number - 1]
             cost.role = read.role if read.role == send.role else r.NOBODY
         elif item.kind == Kind.WRITE:
-            _write(problem, cuts, item, cost)
+            transfers.store(problem, tables, number, look)
         elif item.kind == Kind.SWEEP:
             cost.cycles = _sweep(rates, cuts, item)
         elif item.kind == Kind.MERGE:
             merges = True
             semaphores += _merge(problem, cuts, item, cost, row)
         elif item.kind == Kind.SCALAR:
-            rows, columns = _elements(problem, cuts, item.rows), _elements(problem, cuts, item.columns)
+            rows, columns = elements(problem, cuts, item.rows), elements(problem, cuts, item.columns)
             cost.cycles = item.once + rows * (columns * item.per_tile + math.ceil(columns / FACE) * item.per_section)
         elif item.gene >= 0:
             cost.slots = row[item.gene]
         estimate.l1_bytes += int(cost.slots * tiles * item.tile_bytes)
     row[r.FAN_IN] = row[r.FAN_IN] if merges else 2
     estimate.fits = estimate.l1_bytes <= rates.l1_bytes and semaphores <= rates.semaphores
-
-
-@inlined
-def _elements(problem: Problem, cuts: Array, axis: int) -> float:
-    return 1.0 if axis < 0 else min(cuts[axis].used * problem.variables[axis].unit, problem.variables[axis].extent)
-
-
-@internal
-def _groups(cuts: Array, needs: int, share: int) -> tuple[int, int, int, int]:
-    """The width and height of the cores in use, and of those that get one block from one read."""
-    width = height = 1
-    across = down = 1 << 30
-    for axis in range(len(cuts)):
-        cut = cuts[axis]
-        width, height = width * cut.x, height * cut.y
-        if needs >> axis & 1:
-            across = min(across, cut.x_weight) if cut.x > 1 else across
-            down = min(down, cut.y_weight) if cut.y > 1 else down
-    across = 1 if share == r.NONE or share == r.ALONG_Y else min(across, width)
-    down = 1 if share == r.NONE or share == r.ALONG_X else min(down, height)
-    return width, height, across, down
-
-
-@internal
-def _transfer(problem: Problem, cuts: Array, item: Any, cost: Any, sender: int, shape: Any, on_both: bool) -> None:
-    """Move a block between each group's sender and the tensor's pages."""
-    rates, rows, columns = problem.rates[0], cuts[item.rows], cuts[item.columns]
-    network, is_read = (0 if cost.role == r.READER else len(problem.paths) - 1), item.kind == Kind.READ
-    pages, taking_part, how_often, spread = rows.used * columns.used, 1.0, 1.0, rows.block
-    for axis in range(problem.sizes.shape[2]):
-        cut = cuts[axis]
-        if not item.serves >> axis & 1:
-            taking_part /= cut.cores
-            how_often /= cut.trips if problem.variables[axis].is_parallel and item.needs >> axis & 1 else 1
-        elif item.needs >> axis & 1:
-            taking_part *= cut.filled * cut.block / cut.used
-            spread *= cut.cores if axis != item.columns else 1
-    senders = shape[0] * shape[1] / (shape[2] * shape[3]) * taking_part
-    on_link = pages * (item.tile_bytes + rates.header) * (rates.last_link if network else rates.link)
-    crowd = traffic.crowding(problem, network, sender, shape, traffic.READING if is_read else traffic.WRITING)
-    if on_both:
-        other = traffic.crowding(problem, len(problem.paths) - 1, sender, shape, traffic.READING)
-        crowd = max(crowd * (WRITER_PERIOD - 1), other * rates.last_link / rates.link) / WRITER_PERIOD
-    banked = 0.0 if item.in_l1 else senders * pages * item.tile_bytes * rates.bank
-    banks = traffic.banks_in_use(rates.banks, item.pitch, spread, columns) if item.pitch else rates.banks
-    shared, links = banked / banks, on_link * crowd * taking_part if not item.in_l1 and crowd > 1 else 0.0
-    latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
-    latency = rates.waiting * (latency + problem.paths.shape[3] * rates.hop)
-    alone = max(pages * (rates.issue + rates.page), on_link) + latency
-    cycles = alone + links * (rates.reading if is_read else rates.writing) + shared * rates.banking
-    cycles = max(cycles, links, shared)
-    cost.cycles, cost.dram_cycles = how_often * cycles + 3 * rates.sync, how_often * banked / rates.banks
-
-
-@internal
-def _load(problem: Problem, tables: Tables, number: int, genes: Array) -> int:
-    """Returns how many semaphores it takes."""
-    item, cost, cuts = tables.items[number], tables.costs[number], tables.cuts
-    shape = _groups(cuts, item.needs, genes[r.SHARE])
-    if shape[2] == 1 or shape[3] == 1:
-        genes[r.SHARE] = r.ALONG_X if shape[2] > 1 else r.ALONG_Y if shape[3] > 1 else r.NONE
-    if genes[r.SHARE] == r.NONE or (genes[r.SHARE] >= r.RECTANGLE and genes[r.SENDER] == r.DIAGONAL):
-        genes[r.SENDER] = r.FIRST
-    if item.role >= 0:
-        genes[r.PROCESSOR] = r.BY_READER if item.role == r.READER else r.BY_WRITER
-    elif genes[r.PROCESSOR] == (r.BY_RELAY if genes[r.SHARE] == r.NONE else r.BY_BOTH):
-        genes[r.PROCESSOR] = r.BY_READER
-    cost.role = r.WRITER if genes[r.PROCESSOR] == r.BY_WRITER else r.READER
-    cost.slots = genes[r.DEPTH] = genes[r.DEPTH] if item.slots > 1 else 1
-    if genes[r.KEEP] < 0 or not tables.laps[number, genes[r.KEEP], 1]:
-        genes[r.KEEP] = -1
-    else:
-        cost.lap, cost.over = tables.laps[number, genes[r.KEEP], 0], tables.laps[number, genes[r.KEEP], 1]
-        cost.trips, cost.slots, genes[r.DEPTH] = Trips.FIRST.value, 1, 1
-        for axis in range(len(cuts)):
-            cost.slots *= cuts[axis].trips if cost.lap >> axis & 1 else 1
-    _transfer(problem, cuts, item, cost, genes[r.SENDER], shape, genes[r.PROCESSOR] == r.BY_BOTH)
-    for axis, other in ((item.rows, item.columns), (item.columns, item.rows)):
-        if axis >= 0 and item.padded >> axis & 1:
-            filled = cuts[other].used * item.tile_bytes * item.per_tile / TILE
-            cost.cycles += filled * problem.rates[0].fill / cuts[axis].trips
-    return 0 if genes[r.SHARE] == r.NONE else 2 if genes[r.SHARE] <= r.RECTANGLE else 4
-
-
-@internal
-def _multicast(problem: Problem, cuts: Array, item: Any, genes: Array) -> float:
-    rates, share = problem.rates[0], genes[r.SHARE]
-    if share == r.NONE:
-        return 0.0
-    network = 0 if genes[r.PROCESSOR] == r.BY_READER else len(problem.paths) - 1
-    width, height, across, down = _groups(cuts, item.needs, share)
-    size = cuts[item.rows].block * cuts[item.columns].block * item.held_bytes
-    packets, cycles = math.ceil(size / rates.packet), 0.0
-    for stage in range(1 if share <= r.RECTANGLE else 2):
-        shape = (width, height, across, down)
-        if share > r.RECTANGLE:
-            shape = (width, height, across, 1) if stage else (width, height, 1, down)
-        crowd = traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.MULTICASTING)
-        reserving = 2 * traffic.crowding(problem, network, genes[r.SENDER], shape, traffic.DEPTH) * rates.hop
-        sending = (size + packets * rates.header) * (rates.last_link if network else rates.link)
-        sending += reserving * (1 if rates.linked else packets + 1)
-        around = problem.paths.shape[3] * rates.hop * (1.0 if min(shape[2], shape[3]) > 1 else 0.5)
-        cycles += (1 + rates.sending * (crowd - 1)) * sending + rates.waiting * (around + rates.write) + rates.issue
-    return cycles
-
-
-@internal
-def _write(problem: Problem, cuts: Array, item: Any, cost: Any) -> None:
-    """A tile that the tensor's edge cuts goes as rows of faces, each a packet."""
-    rates = problem.rates[0]
-    _transfer(problem, cuts, item, cost, r.FIRST, _groups(cuts, item.needs, r.NONE), False)
-    rows = 1 if item.rows < 0 else problem.variables[item.rows].extent % TILE
-    columns = 0 if item.columns < 0 else problem.variables[item.columns].extent % TILE
-    packets = 2 * rows * cuts[item.columns].used / cuts[item.rows].trips
-    packets += math.ceil(columns / FACE) * _elements(problem, cuts, item.rows) / cuts[item.columns].trips
-    cost.cycles += packets * (rates.issue + rates.page)
 
 
 @internal

@@ -11,7 +11,6 @@ import numpy as np
 from tilewright.ir.dtypes import Array
 from tilewright.jit import cached, digest
 from tilewright.machine.routing import Routes, routes
-from tilewright.mesh.plan import Sender
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.costs import cost_items, cut_axes
 from tilewright.mesh.planner.playback import bound, play
@@ -19,7 +18,6 @@ from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.planner.records import Problem, Tables
 from tilewright.mesh.planner.space import Space
 from tilewright.mesh.planner.tables import tabulate
-from tilewright.mesh.planner.traffic import FIGURES
 from tilewright.mesh.schedule import Shape
 
 
@@ -27,6 +25,7 @@ class Model:
     def __init__(self, space: Space, rates: Rates, l1_budget: int | None) -> None:
         self.space, self._rates = space, rates
         tables = routes(space.machine)
+        known, choices = _memory(tables)
         self.problem = Problem(
             rates=rates.constants(l1_budget),
             variables=space.described(),
@@ -34,8 +33,10 @@ class Model:
             weights=space.weights,
             paths=tables.paths,
             hops=tables.hops,
-            crowding=_crowding(tables),
+            known=known,
+            choices=choices,
             loads=np.zeros((2, tables.links + 1)),
+            demand=np.zeros((tables.cores, len(tables.positions))),
         )
         self._tables: dict[Shape, Tables] = {}
         self._shape = cache(self._find_shape)
@@ -72,22 +73,22 @@ class Model:
 
 
 @lru_cache(maxsize=8)
-def _crowding(tables: Routes) -> Array:
-    return np.zeros((len(tables.networks), len(Sender), *tables.grid, *tables.grid, FIGURES), np.float32)
+def _memory(tables: Routes) -> tuple[Array, Array]:
+    return np.zeros(1 << 15, r.KNOWN), np.zeros((1 << 11, tables.cores + 1), np.int64)
 
 
 @cache
 def _judge() -> Callable[[Problem, Tables, Array, Array, bool, Array], None]:
-    version = digest(Path(__file__).parent)
+    version = digest(Path(__file__).parent, Path(__file__).parent.parent)
 
     def judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played: bool, estimates: Array) -> None:
         _ = version
         for place in chosen:
             estimate = estimates[place]
             if cut_axes(problem, tables.cuts, rows[place]):
-                cost_items(problem, tables, rows[place], estimate)
+                cost_items(problem, tables, rows[place], estimate, played)
             if estimate.fits:
                 bound(problem, tables, estimate)
-                estimate.cycles = max(play(problem, tables), estimate.bound) if played else 0.0
+                estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound) if played else 0.0
 
     return cached(judge)

@@ -36,7 +36,11 @@ def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
             for variable in range(len(tables.cuts)):
                 trips *= tables.cuts[variable].count if cost.over >> variable & 1 else 1.0
             skipped = (0.0, trips - 1, 1.0, 2.0, trips - 1)[cost.trips]
-            processors[cost.role].busy += runs * (1 - skipped / trips) * cost.cycles
+            item = tables.items[instruction.item]
+            padding = (
+                cost.row_padding / tables.cuts[item.rows].count + cost.column_padding / tables.cuts[item.columns].count
+            )
+            processors[cost.role].busy += runs * (1 - skipped / trips) * (cost.cycles + padding)
             dram += runs * (1 - skipped / trips) * cost.dram_cycles
             if tables.items[instruction.item].kind == Kind.READ and not processors[r.COMPUTE].busy:
                 first = max(first, cost.cycles + tables.costs[instruction.item + 1].cycles)
@@ -50,7 +54,7 @@ def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
 
 
 @internal
-def play(problem: Problem, tables: Tables) -> float:
+def play(problem: Problem, tables: Tables, is_shared: int) -> float:
     """The time is close to linear in each loop's trips, so this interpolates between the corners of a box of them."""
     cuts, outer, shortened, corners, total = tables.cuts, 0, 0, 1, 0.0
     for place in range(len(tables.script)):
@@ -70,8 +74,11 @@ def play(problem: Problem, tables: Tables) -> float:
                 beyond = (cuts[variable].count - low) / (high - low)
                 cuts[variable].trips, weight = (high, weight * beyond) if corner & 1 else (low, weight * (1 - beyond))
                 corner >>= 1
-        total += weight * _run(problem.rates[0], tables)
-    return float(problem.rates[0].launch + total)
+        total += weight * _run(problem.rates[0], tables, is_shared)
+    start = 0.0
+    for cost in tables.costs:
+        start += cost.start_cycles
+    return float(problem.rates[0].launch + start + total)
 
 
 @inlined
@@ -81,7 +88,7 @@ def _lengths(count: float, is_outer: int) -> tuple[int, int]:
 
 
 @internal
-def _run(rates: Any, tables: Tables) -> float:
+def _run(rates: Any, tables: Tables, is_shared: int) -> float:
     processors, costs, now = tables.processors, tables.costs, 0.0
     tables.queues[:] = 0
     for role in range(3):
@@ -94,27 +101,40 @@ def _run(rates: Any, tables: Tables) -> float:
     while True:
         while _proceed(tables, r.READER) | _proceed(tables, r.COMPUTE) | _proceed(tables, r.WRITER):
             pass
-        reading = writing = most = 0.0
-        for processor in processors:
-            if processor.item >= 0:
-                share = costs[processor.item].dram_cycles / costs[processor.item].cycles
-                most = max(most, share)
-                is_write = tables.items[processor.item].kind == Kind.WRITE
-                reading, writing = (reading, writing + share) if is_write else (reading + share, writing)
-        # A bank loses time whenever a write follows a read, or a read a write.
-        turns = rates.turning * reading * writing / max(reading + writing, 1e-9)
-        slowness, step = 1 + rates.crossing * (reading + writing - most), math.inf
-        slowness = max(slowness, reading + writing + turns * (1 / rates.turnaround - 1))
-        for processor in processors:
-            if processor.item >= 0:
-                step = min(step, processor.left * (slowness if costs[processor.item].dram_cycles else 1.0))
+        slowness, step = _slowness(rates, tables), math.inf
+        for role in range(3):
+            if processors[role].item >= 0:
+                step = min(step, processors[role].left * (1.0 if role == r.COMPUTE else slowness))
         if step == math.inf:
             return now
         now += step
-        for processor in processors:
-            if processor.item >= 0:
-                processor.left -= step / (slowness if costs[processor.item].dram_cycles else 1.0)
-                processor.item = -1 if processor.left < 1e-3 else processor.item
+        for role in range(3):
+            processors[role].left -= step / (1.0 if role == r.COMPUTE else slowness)
+        for role in range(3):
+            processor, other = processors[role], processors[2 - role]
+            if processor.item >= 0 and processor.left < 1e-3:
+                kind = tables.items[processor.item].kind
+                processor.item = -1
+                if is_shared and role != r.COMPUTE and other.item > r.WRITER and Kind.READ <= kind <= Kind.WRITE:
+                    theirs = tables.items[other.item].kind
+                    if theirs <= Kind.WRITE and (theirs == Kind.READ) == (kind == Kind.READ):
+                        processor.item, processor.left = role, max(other.left, 0.0) * min(rates.coupling, 1.0)
+
+
+@inlined
+def _slowness(rates: Any, tables: Tables) -> float:
+    """By how much the reader and the writer hold each other up."""
+    first, second = tables.processors[r.READER].item, tables.processors[r.WRITER].item
+    if min(first, second) <= r.WRITER:
+        return 1.0
+    a, b = tables.costs[first], tables.costs[second]
+    ours, theirs = a.dram_cycles / a.cycles, b.dram_cycles / b.cycles
+    # A bank loses time whenever a write follows a read, or a read a write.
+    turns = rates.turning * ours * theirs / max(ours + theirs, 1e-9) * (tables.items[second].kind == Kind.WRITE)
+    on_first = min(a.first_cycles / a.cycles, b.first_cycles / b.cycles)
+    on_last = min(a.last_cycles / a.cycles, b.last_cycles / b.cycles)
+    slowness = 1 + rates.crossing * min(ours, theirs) + rates.jostling * max(on_first, on_last)
+    return float(max(slowness, ours + theirs + turns * (1 / rates.turnaround - 1)))
 
 
 @inlined
@@ -137,7 +157,7 @@ def _proceed(tables: Tables, role: int) -> bool:
             pass
         elif op == Op.WORK:
             if tables.costs[item].cycles and _is_due(tables.costs[item], tables.cuts, counters):
-                processor.item, processor.left = item, tables.costs[item].cycles
+                processor.item, processor.left = item, tables.costs[item].cycles + _padding(tables, item, counters)
         elif op == Op.PUSH or op == Op.POP:
             tables.queues[subject, int(op == Op.POP)] += 1
             changed = True
@@ -147,6 +167,15 @@ def _proceed(tables: Tables, role: int) -> bool:
                 break
         processor.pc += 1
     return changed
+
+
+@inlined
+def _padding(tables: Tables, number: int, counters: Array) -> float:
+    """Only the last block along an axis has any."""
+    item, cost, cuts = tables.items[number], tables.costs[number], tables.cuts
+    rows = cost.row_padding if cost.row_padding and counters[item.rows] == cuts[item.rows].trips - 1 else 0.0
+    is_last = cost.column_padding and counters[item.columns] == cuts[item.columns].trips - 1
+    return float(rows + (cost.column_padding if is_last else 0.0))
 
 
 @inlined

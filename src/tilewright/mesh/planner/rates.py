@@ -9,11 +9,12 @@ import numpy as np
 
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.index import Expr, ceil_div
-from tilewright.machine.formats import Format
+from tilewright.machine.formats import TILE, Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import scalar_ops
 from tilewright.mesh import tile_ops as ops
 from tilewright.mesh.planner import records as r
+from tilewright.mesh.planner.friction import FRICTION
 from tilewright.mesh.sim.compute_time import scalar_cost
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tasks.units import Units
@@ -22,24 +23,13 @@ _Work = tuple[object, float]
 """What a unit must be set up for, if anything, and the cycles for a tile."""
 
 
-FRICTION = {
-    "reading": 0.58,  # The share of the busiest link's load that a read waits for, on top of its own time.
-    "writing": 1.22,  # The same for a write.
-    "banking": 0.38,  # The same for the busiest bank's load.
-    "turning": 5.6,  # Times the banks' turnarounds, which also stall the links that lead there.
-    "sending": 0.63,  # The share of other multicasts on a link that one waits for.
-    "waiting": 0.4,  # The share of the longest latency that is not hidden.
-    "crossing": 0.27,  # What a transfer loses to one on another processor, as a share of the DRAM time of that.
-}
-"""How far queueing falls short of the ideal. These are fitted to the simulator, by `benchmarks.mesh.model --fit`."""
-
-
 class Rates:
     def __init__(self, graph: t.TaskGraph, machine: Mesh) -> None:
         self.graph, self.machine = graph, machine
         self.product = graph.fidelity.phases * machine.matrix.phase_cycles + machine.matrix.product_cycles
         self.sweep, self.scalar = cache(self._sweep), cache(self._scalar)
         self.start, self.rescale = cache(self._start), cache(self._rescale)
+        self.page_steps = cache(self._page_steps)
 
     def constants(self, l1_budget: int | None) -> Array:
         machine, noc = self.machine, self.machine.noc
@@ -50,6 +40,8 @@ class Rates:
             if tensor.layout.in_l1
         )
         values = FRICTION | {
+            "sharing": noc.sharing_cycles or 0,
+            "access": machine.dram.access_cycles,
             "banks": len(machine.dram.banks),
             "linked": noc.linked_multicast,
             "unit": machine.matrix.tiles,
@@ -78,6 +70,18 @@ class Rates:
             "unpack_call": machine.unpack.call_cycles,
         }
         return np.array([tuple(values[name] for name in r.RATES.names or ())], r.RATES)
+
+    def _page_steps(self, task: t.Transfer) -> list[tuple[int, int]]:
+        """For each axis. An axis that an index has only inside a division or the like is taken to move nothing."""
+        *leading, row, column = task.coordinates
+        steps = []
+        for axis in self.graph.analysis.nest.axes:
+            rows = 0
+            for coordinate, size in zip((*leading, row), task.tensor.page_shape, strict=False):
+                is_tiled = coordinate is row and axis not in task.frame
+                rows = rows * size + coordinate.coefficient(axis) // (TILE if is_tiled else 1)
+            steps.append((rows, column.coefficient(axis) // (1 if axis in task.frame else TILE)))
+        return steps
 
     def _unpack(self, *formats: Format) -> _Work:
         unpack, sizes = self.machine.unpack, [kind.tile_bytes for kind in formats]

@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from tilewright.ir.dtypes import Array
 from tilewright.jit import record
+from tilewright.mesh.planner.friction import FRICTION
 
 # The genes of a row. A block size for each axis follows, then each load's genes, then each store's depth.
-LAYOUT, ORDER, FAN_IN, BLOCKS = range(4)
+LAYOUT, ORDER, FAN_IN, BALANCED, BLOCKS = range(5)
 # A load's genes. They number the members of `Share`, `Sender` and `Processor`; `KEEP` is an axis.
 SHARE, SENDER, PROCESSOR, DEPTH, KEEP, LOAD_GENES = range(6)
 NONE, ALONG_X, ALONG_Y, RECTANGLE, X_THEN_Y, Y_THEN_X = range(6)
-FIRST, LAST, DIAGONAL = range(3)
-BY_READER, BY_WRITER, BY_BOTH, BY_RELAY = range(4)
+FIRST, LAST, DIAGONAL, TURNS = range(4)
+BY_READER, BY_WRITER, BY_RELAY = range(3)
 READER, COMPUTE, WRITER = range(3)
 NOBODY = -1
 
@@ -55,7 +56,8 @@ class Op(IntEnum):
 
 
 ITEM = record(
-    "kind trips over rows columns depth gene role slots needs serves registers pitch in_l1 padded",
+    "kind trips over rows columns depth gene role slots needs serves loops inmost registers "
+    "pitch shard_rows shard_columns across in_l1 padded",
     "tile_bytes held_bytes once per_section per_tile per_depth pack period",
 )
 """A buffer, or a piece of work on a block of `rows` x `columns`. `tables.py` says what each kind makes of the rest."""
@@ -72,15 +74,20 @@ CUT = record("block trips cores x y x_weight y_weight", "count used filled live"
 """Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
 `live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none."""
 
-COST = record("role slots trips over lap", "cycles dram_cycles")
-"""An item under one candidate."""
+COST = record(
+    "role slots trips over lap", "cycles start_cycles dram_cycles first_cycles last_cycles row_padding column_padding"
+)
+"""An item under one candidate, with its load on DRAM and on the busiest link of the first network and the last.
+Its first run takes `start_cycles` more, and one on the last block of rows or of columns has padding to do."""
+
+KNOWN = record("key", "link other")
 
 RATES = record(
     "banks linked unit held_tiles semaphores l1_bytes grid_x cores",
     "launch link last_link bank header packet hop read write dram_latency issue page sync turnaround fill "
-    "product unpack unpack_call reading writing banking turning sending waiting crossing",
+    "product unpack unpack_call sharing access " + " ".join(FRICTION),
 )
-"""Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte. See also `rates.FRICTION`."""
+"""Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte."""
 
 LIMITS = ("reader", "compute", "writer", "dram")
 ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes")
@@ -98,10 +105,12 @@ class Problem(NamedTuple):
     """The same: how far apart two neighbours along the axis are."""
     paths: Array
     hops: Array
-    crowding: Array
-    """What `traffic.py` has worked out so far."""
+    known: Array
+    """What `traffic.py` has worked out so far for this machine: loads, and choices of network with their key last."""
+    choices: Array
     loads: Array
-    """Room to count what each link carries."""
+    """Room to count what each link carries, and what each core wants from each home of pages."""
+    demand: Array
 
 
 class Tables(NamedTuple):
@@ -111,6 +120,8 @@ class Tables(NamedTuple):
     script: Array
     laps: Array
     """By item and axis, for a load kept across that axis: the loops that fill its slots, and those that reuse them."""
+    steps: Array
+    """By item and axis, for a transfer: the rows and columns of pages from one tile or index to the next."""
     cuts: Array
     costs: Array
     counters: Array

@@ -155,7 +155,7 @@ class Search:
                 changes = [(gene + r.PROCESSOR, -1) for gene in loads[start::2]] + [(g + r.SENDER, -1) for g in loads]
                 yield self._with(rows, changes)
             if Technique.RELAYS not in space.without:
-                yield self._with(rows, [(gene + part, -2) for gene in loads for part in (r.PROCESSOR, r.SENDER)])
+                yield self._with(rows, [change for g in loads for change in ((g + r.PROCESSOR, 1), (g + r.SENDER, -1))])
             for order in space.domains[r.ORDER][:2]:
                 yield self._with(rows, [(r.ORDER, order), *((gene + r.KEEP, -1) for gene in loads)])
             yield self._with(rows, [(gene, 1) for gene in space.store_genes.values()])

@@ -36,10 +36,14 @@ def tabulate(space: Space, rates: Rates, shape: Shape) -> Tables:
     laps = np.zeros((items, variables, 2), np.int64)
     for (item, axis), masks in writer.laps.items():
         laps[item, axis] = masks
+    steps = np.zeros((items, len(space.axes), 2), np.int64)
+    for item, task in writer.transfers.items():
+        steps[item] = rates.page_steps(task)
     return Tables(
         items=np.array(writer.items, r.ITEM),
         script=np.array(writer.script, r.INSTRUCTION),
         laps=laps,
+        steps=steps,
         cuts=np.zeros(variables, r.CUT),
         costs=np.zeros(items, r.COST),
         counters=np.zeros((len(Role), variables + len(writer.script)), np.int64),
@@ -56,6 +60,7 @@ class _Writer:
         self.items: list[tuple[Any, ...]] = []
         self.script: list[tuple[int, int, int]] = []
         self.laps: dict[tuple[int, int], tuple[int, int]] = {}
+        self.transfers: dict[int, t.Transfer] = {}
         self._queues: dict[Step, int] = {}
         for role in _ROLES.values():
             self.item(Kind.BUFFER, (None, None), role=role)
@@ -113,7 +118,10 @@ class _Writer:
             case t.Load():
                 self._load(step, task)
             case t.Store():
-                self.work(Kind.WRITE, task.frame, Role.WRITER, **self._transfer(step, task))
+                extents = self.space.graph.analysis.nest.extents
+                ends = {axis: Expr.of(axis) - extents[axis] for axis in task.frame if axis}
+                cut = self.mask(axis for axis, end in ends.items() if task.widened(end) == end)
+                self.work(Kind.WRITE, task.frame, Role.WRITER, padded=cut, **self._transfer(step, task))
             case t.Compute() if step.is_piecewise:
                 self._pieces(step, task)
             case t.Compute():
@@ -126,13 +134,19 @@ class _Writer:
                 self._hand_over(step, _ROLES[task.role])
 
     def _transfer(self, step: Step, task: t.Transfer) -> dict[str, float]:
-        """`pitch` is the pages in a row of an interleaved tensor."""
-        tensor = task.tensor
+        """For the next item. `pitch` is the pages in a row of the tensor, and `across` the shards, if it has any."""
+        tensor, (rows, columns) = task.tensor, task.tensor.shard or (1, 1)
+        self.transfers[len(self.items)] = task
         return {
             "needs": self.mask(distinguishing_axes(self.space.graph, step)),
+            "loops": self.mask(scope.axis for scope in step.scope.chain if scope.axis),
+            "inmost": self.space.number(step.scope.axis),
             "serves": self.mask(task.serves),
             "tile_bytes": tensor.format.tile_bytes,
-            "pitch": 0 if tensor.shard else tensor.page_grid[1],
+            "pitch": tensor.page_grid[1],
+            "shard_rows": rows,
+            "shard_columns": columns,
+            "across": tensor.shards_across(self.space.machine.grid[0]),
             "in_l1": tensor.layout.in_l1,
         }
 

@@ -1,68 +1,172 @@
-"""How much the cores that transfer at once crowd the network's links and the DRAM's banks."""
+"""How much the cores that transfer at once crowd the network's links and the DRAM's banks.
+
+A `shape` is the width and height of the cores in use, and those of a group, from each of which one core acts. Loads are
+in blocks. Counting them is slow, so each is kept under a hash of all that it depends on.
+"""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tilewright.ir.dtypes import Array
 from tilewright.jit import inlined, internal
-from tilewright.mesh.planner.records import DIAGONAL, LAST, Problem
+from tilewright.mesh.balance import balance
+from tilewright.mesh.planner.records import DIAGONAL, LAST, Kind, Problem
 
-READING, WRITING, MULTICASTING, DEPTH, FIGURES = range(5)
+_MULTIPLIER = 0x5851F42D4C957F2D
+_MIXED_TRIPS = 6
+"""Cores drift apart, so the pages of about this many trips are in demand at once."""
 
 
 @inlined
-def crowding(problem: Problem, network: int, sender: int, shape: tuple[int, int, int, int], figure: int) -> float:
-    """`shape` is the width and height of the cores in use, and those of a group, from each of which one core acts.
+def _mixed(key: int, *numbers: int) -> int:
+    for number in numbers:
+        key = (key ^ key >> 29) * _MULTIPLIER + number
+    return key
 
-    `READING` and `WRITING` give the load on the busiest link, in blocks, when each moves a block of an interleaved
-    tensor. `MULTICASTING` gives the same when each sends a block to its group, and `DEPTH` the longest such route.
-    """
-    known = problem.crowding[network, sender, shape[0] - 1, shape[1] - 1, shape[2] - 1, shape[3] - 1]
-    if known[figure] == 0:
-        _count(problem, network, sender, shape, figure, known)
-    return float(known[figure])
+
+@inlined
+def _place(key: int, entries: int) -> int:
+    return (key * _MULTIPLIER >> 32) % entries
+
+
+@inlined
+def _sender(sender: int, shape: Any, group: int) -> tuple[int, int]:
+    """The place of the core that acts for a group, counting along the rows."""
+    width, _, across, down = shape
+    y, x = divmod(group, width // across)
+    turn = across * down - 1 if sender == LAST else 0
+    if sender == DIAGONAL and min(across, down) == 1:
+        turn = y if down == 1 else x
+    return x * across + turn % across, y * down + turn // across % down
+
+
+@inlined
+def _groups(shape: Any) -> int:
+    return int(shape[0] // shape[2] * (shape[1] // shape[3]))
 
 
 @internal
-def _count(problem: Problem, network: int, sender: int, shape: Any, figure: int, known: Array) -> None:
-    rates, loads, marks = problem.rates[0], problem.loads[0], problem.loads[1]
-    width, height, across, down = shape
-    loads[:], marks[:] = 0, -1
-    for y in range(0, height, down):
-        for x in range(0, width, across):
-            turn = across * down - 1 if sender == LAST else 0
-            if sender == DIAGONAL and min(across, down) == 1:
-                turn = y if down == 1 else x
-            core = (y + turn // across % down) * rates.grid_x + x + turn % across
-            for other in range(rates.banks if figure <= WRITING else across * down):
-                if figure <= WRITING:
-                    bank = rates.cores + other
-                    for link in (
-                        problem.paths[network, bank, core] if figure == READING else problem.paths[network, core, bank]
-                    ):
-                        loads[link] += 1 / rates.banks
-                    continue
-                member = (y + other // across) * rates.grid_x + x + other % across
-                known[DEPTH] = max(known[DEPTH], problem.hops[network, core, member], 1)
+def multicasting(problem: Problem, network: int, sender: int, shape: Any) -> tuple[float, float]:
+    """The load on the busiest link when each sends a block to its group, and the hops of the longest route."""
+    key, grid_x = _mixed(1, network, sender, *shape), problem.rates[0].grid_x
+    known = problem.known[_place(key, len(problem.known))]
+    if known.key != key:
+        loads, marks, across, down = problem.loads[0], problem.loads[1], shape[2], shape[3]
+        loads[:], marks[:], known.other = 0, -1, 1
+        for group in range(_groups(shape)):
+            x, y = _sender(sender, shape, group)
+            for other in range(across * down):
+                core, member = (
+                    y * grid_x + x,
+                    (y - y % down + other // across) * grid_x + x - x % across + other % across,
+                )
+                known.other = max(known.other, problem.hops[network, core, member])
                 for link in problem.paths[network, core, member]:
                     loads[link] += marks[link] != core and member != core
                     marks[link] = core if member != core else marks[link]
-    for link in range(len(loads) - 1):
-        known[min(figure, MULTICASTING)] = max(known[min(figure, MULTICASTING)], loads[link], 1)
+        known.key, known.link = key, _most(loads[:-1])
+    return known.link, known.other
+
+
+@internal
+def moving(problem: Problem, cuts: Array, item: Any, steps: Array, network: int, sender: int, shape: Any) -> Any:
+    """The loads on the busiest link and the busiest home of pages, when each moves a block of a tensor.
+
+    `steps` gives the rows and columns of pages from one index of each axis to the next. With none, every core is taken
+    to want as much from every home. One more network than the machine has stands for two that are balanced.
+    """
+    rates, writing = problem.rates[0], item.kind == Kind.WRITE
+    key = even = _mixed(2, network, sender, int(writing), item.in_l1, *shape)
+    for axis in range(len(steps)):
+        cut, size = cuts[axis], problem.variables[axis].size
+        key = _mixed(key, item.needs >> axis & 1, item.serves >> axis & 1, cut.x, cut.y, cut.x_weight, cut.y_weight)
+        if item.needs >> axis & 1:
+            key = _mixed(key, steps[axis, 0], steps[axis, 1], cut.block, size, problem.variables[axis].is_limited)
+    if len(steps):
+        key = _mixed(key, item.rows, item.columns, item.pitch, item.shard_rows, item.shard_columns, item.across)
+        key = _mixed(key, item.inmost)
+    known = problem.known[_place(key, len(problem.known))]
+    if known.key == key:
+        return known.link, known.other
+    demand, own_choice = problem.demand[:, : rates.cores if item.in_l1 else rates.banks], even
+    if item.across and len(steps):
+        own_choice = key
+    choices = problem.choices[_place(own_choice, len(problem.choices))]
+    if network == len(problem.paths) and choices[-1] != own_choice:
+        _demand(problem, cuts, item, steps if item.across else steps[:0], 1, sender, shape, demand)
+        balance(problem.paths, demand, writing, problem.loads[0], choices)
+        choices[-1] = own_choice
+    _demand(problem, cuts, item, steps, _MIXED_TRIPS, sender, shape, demand)
+    _route(problem, item, network, demand, choices)
+    known.key, known.link, known.other = key, _most(problem.loads[0, :-1]), _most(problem.loads[1])
+    return known.link, known.other
+
+
+@internal
+def _route(problem: Problem, item: Any, network: int, demand: Array, choices: Array) -> None:
+    """Add up the loads on the links, and on the homes."""
+    problem.loads[:] = 0
+    for core in range(len(demand)):
+        for home in range(demand.shape[1]):
+            amount, other = demand[core, home], home if item.in_l1 else len(demand) + home
+            way = network if network < len(problem.paths) else (network - 1) * (choices[core] >> home & 1)
+            source, target = (core, other) if item.kind == Kind.WRITE else (other, core)
+            for step in range(problem.hops[way, source, target] + 2 if amount else 0):
+                problem.loads[0, problem.paths[way, source, target, step]] += amount
+            problem.loads[1, home] += amount
 
 
 @inlined
-def banks_in_use(banks: int, pitch: int, rows: int, columns: Any) -> int:
-    """How many banks serve the blocks that all the cores want at once, from a tensor with `pitch` pages in a row.
+def _most(loads: Array) -> float:
+    most = 0.0
+    for load in loads:
+        most = max(most, load)
+    return most
 
-    Pages are dealt to the banks in turn, so a narrow column of a tensor may lie on only a few.
-    """
-    common, seen, count = math.gcd(pitch, banks), 0, 0
-    for column in range(min(columns.block, common)):
-        for core in range(min(columns.cores, common)):
-            bit = 1 << (core * columns.trips * columns.block + column) % common
-            count += not seen & bit
-            seen |= bit
-    return int(min(count * (banks // common), rows * columns.block * columns.cores))
+
+@internal
+def _demand(
+    problem: Problem, cuts: Array, item: Any, steps: Array, most: int, sender: int, shape: Any, demand: Array
+) -> None:
+    """By core and home. A core's first blocks say where its pages lie, and its mean block how many there are."""
+    homes, trips = demand.shape[1], 1
+    rows, columns, demand[:] = cuts[item.rows].block, cuts[item.columns].block, 0
+    down = across = 0
+    if 0 <= item.inmost < len(steps) and item.needs >> item.inmost & 1:
+        trips = min(cuts[item.inmost].trips, most)
+        down, across = steps[item.inmost, 0] * cuts[item.inmost].block, steps[item.inmost, 1] * cuts[item.inmost].block
+    for group in range(_groups(shape)):
+        x, y = _sender(sender, shape, group)
+        wanted, amount, row, column = demand[y * problem.rates[0].grid_x + x], 1.0, 0, 0
+        for axis in range(len(steps)):
+            cut, size = cuts[axis], problem.variables[axis].size
+            is_dealt = problem.variables[axis].is_limited
+            start = (x // cut.x_weight % cut.x + y // cut.y_weight % cut.y * cut.x) * cut.block
+            start *= 1 if is_dealt else cut.trips
+            if not item.serves >> axis & 1:
+                amount *= start == 0
+            elif item.needs >> axis & 1:
+                amount *= 1.0 if is_dealt else min(max(size - start, 0) / cut.trips / cut.used, 1.0)
+                row, column = row + start * steps[axis, 0], column + start * steps[axis, 1]
+        if not len(steps):
+            wanted[:] = 1 / homes
+        elif amount:
+            for trip in range(trips):
+                share = amount / (rows * columns * trips)
+                _deal(item, row + trip * down, column + trip * across, rows, columns, share, wanted)
+
+
+@inlined
+def _deal(item: Any, row: int, column: int, rows: int, columns: int, amount: float, wanted: Array) -> None:
+    """Count the pages of a block at their homes."""
+    homes = len(wanted)
+    for line in range(row, row + rows):
+        if item.across:
+            for place in range(column, column + columns):
+                wanted[(line // item.shard_rows * item.across + place // item.shard_columns) % homes] += amount
+        else:
+            home = (line * item.pitch + column) % homes
+            for place in range(min(columns, homes)):
+                wanted[home] += amount * ((columns - place + homes - 1) // homes if columns > homes else 1)
+                home = home + 1 if home + 1 < homes else 0

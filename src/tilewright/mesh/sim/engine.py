@@ -161,6 +161,9 @@ def _constants(program: MeshProgram, machine: Mesh) -> Array:
         **vars(noc),
         **vars(dram),
         **vars(machine.scalar),
+        "shared": program.shares_networks,
+        "last_network": len(noc.networks) - 1,
+        "issue_cycles": noc.issue_cycles + program.shares_networks * (noc.sharing_cycles or 0),
     }
     return np.array([tuple(values[name] for name in layout.CONSTANTS.names or ())], layout.CONSTANTS)
 

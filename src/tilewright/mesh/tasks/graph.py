@@ -9,7 +9,7 @@ from functools import cached_property
 from tilewright.diagnostics import Location
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
-from tilewright.machine.formats import Fidelity, Format
+from tilewright.machine.formats import TILE, Fidelity, Format
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis.views import Frame
 from tilewright.mesh.program import Role
@@ -165,6 +165,17 @@ class Load(Transfer):
 @dataclass(eq=False, kw_only=True, repr=False)
 class Store(Transfer):
     source: Task
+
+    def widened(self, guard: Expr) -> Expr:
+        """A guard that only marks the tensor's end lets the rest of its tile through, which is padding.
+
+        A whole tile is one packet, and a cut one has two for each row. A block format's columns share exponents.
+        """
+        row, column = (c - size for c, size in zip(self.coordinates[-2:], self.tensor.shape[-2:], strict=True))
+        height, width = self.tensor.shape[-2:]
+        if guard == row and height % TILE > 2:
+            return guard - -height % TILE
+        return guard - -width % TILE if guard == column and height > 2 and not self.tensor.format.is_block else guard
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,50 @@
 
 namespace tw {
 
+// Where the networks are shared, each barrier has both to wait for.
+[[gnu::noinline]] inline void shared_read_barrier() {
+    noc_async_read_barrier(0);
+    noc_async_read_barrier(1);
+}
+
+[[gnu::noinline]] inline void shared_write_barrier() {
+    noc_async_write_barrier(0);
+    noc_async_write_barrier(1);
+    noc_async_atomic_barrier();
+}
+
+inline void read_barrier() {
+    if constexpr (noc_mode == DM_DYNAMIC_NOC) return shared_read_barrier();
+    noc_async_read_barrier();
+}
+
 inline void write_barrier() {
+    if constexpr (noc_mode == DM_DYNAMIC_NOC) return shared_write_barrier();
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }
+
+// Which network carries a page. A bit of `banks` is set for each DRAM bank that the other processor's network serves.
+struct Direct {
+    constexpr uint8_t network(uint32_t) const { return noc_index; }
+};
+
+struct Crossing {
+    uint32_t banks;
+
+    uint8_t network(uint32_t page) const { return noc_index ^ (banks >> page % NUM_DRAM_BANKS & 1); }
+};
+
+// The same for a matrix of pages that is `Width` wide, in shards of `Rows` by `Columns`.
+template <uint32_t Width, uint32_t Rows, uint32_t Columns>
+struct ShardCrossing {
+    uint32_t banks;
+
+    uint8_t network(uint32_t page) const {
+        const uint32_t shard = page / Width / Rows * ((Width + Columns - 1) / Columns) + page % Width / Columns;
+        return noc_index ^ (banks >> shard & 1);
+    }
+};
 
 // Kept out of line for code that is slow anyway: the vendor's calls are large, and all inlined.
 [[gnu::noinline]] inline void read_line(uint64_t source, uint32_t target) {
@@ -74,7 +114,7 @@ struct Pages {
     Accessor accessor;
     int32_t width;
 
-    uint64_t address(int32_t page, int32_t r = 0, int32_t c = 0) const { return accessor.get_noc_addr(page + r * width + c); }
+    uint64_t address(int32_t page, uint8_t network = noc_index) const { return accessor.get_noc_addr(page, 0, network); }
 };
 
 template <typename Layout>
@@ -82,24 +122,29 @@ inline auto pages(Layout layout, uint32_t address, int32_t width) {
     return Pages<decltype(TensorAccessor(layout, address))>{TensorAccessor(layout, address), width};
 }
 
-template <typename Tensor, typename Format, typename Region>
-[[gnu::noinline]] void read(const Tensor& tensor, int32_t page, const Block<Format>& block, const Region& region) {
+template <typename Tensor, typename Format, typename Region, typename Route>
+[[gnu::noinline]] void read(const Tensor& tensor, int32_t first, const Block<Format>& block, const Region& region, Route route) {
     for (int32_t r = 0; r < region.rows; r++)
-        for (int32_t c = 0; c < region.columns; c++)
-            if (region.cover(r, c) != Cover::outside)
-                noc_async_read<Format::tile_bytes>(tensor.address(page, r, c), block.tile(r, c), Format::tile_bytes);
+        for (int32_t c = 0; c < region.columns; c++) {
+            if (region.cover(r, c) == Cover::outside) continue;
+            const int32_t page = first + r * tensor.width + c;
+            const uint8_t network = route.network(page);
+            noc_async_read<Format::tile_bytes>(tensor.address(page, network), block.tile(r, c), Format::tile_bytes, network);
+        }
 }
 
-template <typename Tensor, typename Format, typename Region>
-[[gnu::noinline]] void write(const Tensor& tensor, int32_t page, const Block<Format>& block, const Region& region) {
+template <typename Tensor, typename Format, typename Region, typename Route>
+[[gnu::noinline]] void write(const Tensor& tensor, int32_t first, const Block<Format>& block, const Region& region, Route route) {
     for (int32_t r = 0; r < region.rows; r++)
         for (int32_t c = 0; c < region.columns; c++) {
             const Cover cover = region.cover(r, c);
             if (cover == Cover::outside) continue;
             const uint32_t tile = block.tile(r, c);
-            const uint64_t target = tensor.address(page, r, c);
+            const int32_t page = first + r * tensor.width + c;
+            const uint8_t network = cover == Cover::inside ? route.network(page) : noc_index;
+            const uint64_t target = tensor.address(page, network);
             if (cover == Cover::inside) {
-                noc_async_write<Format::tile_bytes>(tile, target, Format::tile_bytes);
+                noc_async_write<Format::tile_bytes>(tile, target, Format::tile_bytes, network);
                 continue;
             }
             region.each_row(r, c, [&](int32_t index, Span span) {

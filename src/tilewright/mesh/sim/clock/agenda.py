@@ -55,6 +55,12 @@ def wake(state: State, core: int, reason: int) -> None:
             schedule(state.agenda, actor, key_of(actor, processor.time))
 
 
+@inlined
+def partner(actor: int) -> int:
+    """A core's writer for its reader, and the other way round."""
+    return actor + ROLES - 1 - 2 * (actor % ROLES)
+
+
 # Reasons to be blocked.
 
 

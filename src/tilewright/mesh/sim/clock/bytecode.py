@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.ir.dtypes import Array
-from tilewright.ir.index import Atom, Expr, call, ceil_div
+from tilewright.ir.index import Atom, Expr, call
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import program as ir
 from tilewright.mesh.sim.clock import layout
 from tilewright.mesh.sim.clock.layout import Code, Op
 from tilewright.mesh.sim.compute_time import scalar_cost, sweep_stages
-from tilewright.mesh.tensors import DeviceTensor, Layout
+from tilewright.mesh.tensors import DeviceTensor
 from tilewright.mesh.tile_ops import Buffer
 
 CORE_X_REGISTER, CORE_Y_REGISTER = 0, 1
@@ -39,6 +39,7 @@ class Assembly:
         self._recorded: list[int] = []
         self._constants: dict[int, int] = {}
         self._places = count()
+        self._crossings = [(0,) * math.prod(program.cores)]
         self.registers = [0, 0]
         """What each holds at the start."""
         firsts = list(accumulate((buffer.slots for buffer in program.buffers), initial=0))
@@ -54,7 +55,8 @@ class Assembly:
             self._block(program.code[role], scope)
             self._emit(Op.HALT)
         tables = (layout.REGION, layout.EDGE, layout.TENSOR, layout.SWEEP, layout.SCALAR_COST)
-        self.code = Code(self._table(layout.INSTRUCTION), np.array(self._recorded, np.int64), *map(self._table, tables))
+        recorded, crossings = (np.array(table, np.int64) for table in (self._recorded, self._crossings))
+        self.code = Code(self._table(layout.INSTRUCTION), recorded, *map(self._table, tables), crossings=crossings)  # type: ignore[misc]
 
     def _table(self, dtype: np.dtype[Any]) -> Array:
         return np.array([tuple(row) for row in self._tables[dtype]], dtype)
@@ -137,7 +139,9 @@ class Assembly:
             case ir.Transfer():
                 op = Op.READ if isinstance(statement, ir.Read) else Op.WRITE
                 region = self._region(statement.region, statement.tensor.format.tile_bytes, scope)
-                return op, region, self._tensor(statement.tensor), self._value(statement.page, scope)
+                self._crossings += [statement.crossings] if statement.crossings else []
+                row = len(self._crossings) - 1 if statement.crossings else 0
+                return op, region, self._tensor(statement.tensor), self._value(statement.page, scope), row
             case ir.Pad():
                 return Op.PAD, self._region(statement.region, statement.tiles.buffer.format.tile_bytes, scope)
             case ir.ReadBarrier() | ir.WriteBarrier():
@@ -185,10 +189,7 @@ class Assembly:
     def _tensor(self, tensor: DeviceTensor) -> int:
         machine, columns = self._machine, tensor.page_grid[1]
         homes = (0, machine.cores) if tensor.layout.in_l1 else (machine.cores, len(machine.dram.banks))
-        if tensor.shard is None:
-            return self._add(layout.TENSOR, columns, 1, 1, 0, *homes)
-        across = machine.grid[0] if tensor.layout is Layout.L1_BLOCK else ceil_div(columns, tensor.shard[1])
-        return self._add(layout.TENSOR, columns, *tensor.shard, across, *homes)
+        return self._add(layout.TENSOR, columns, *tensor.shard or (1, 1), tensor.shards_across(machine.grid[0]), *homes)
 
     def _sweep(self, sweep: ir.Sweep, scope: Scope) -> tuple[int, int]:
         stages = sweep_stages(sweep, self._machine, self._program.fidelity, self._program.wide_registers)

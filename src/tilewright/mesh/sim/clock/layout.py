@@ -37,7 +37,7 @@ class Op(IntEnum):
     PAD = 22  # region a
     SCALAR = 23  # Scalar cost a, over register b by register c elements.
     BARRIER = 24  # for the traffic of direction a
-    READ = 25  # Region a of tensor b, from the page in register c.
+    READ = 25  # Region a of tensor b, from the page in register c. Row d of `Code.crossings` has its networks.
     WRITE = 26
     SET_SEMAPHORE = 27  # Semaphore a, and the value b.
     WAIT_SEMAPHORE = 28
@@ -75,7 +75,8 @@ TENSOR = record("columns shard_rows shard_columns across first count")
 SWEEP = record("sections", "setup math lead tail pack unpack_busy matrix_busy vector_busy")
 SCALAR_COST = record("", "element_cycles face_row_cycles element_dram_bytes face_row_dram_bytes")
 CONSTANTS = record(
-    "width height grid_x cores endpoints links route_length packet_bytes linked_multicast router_requests",
+    "width height grid_x cores endpoints links route_length packet_bytes linked_multicast router_requests "
+    "shared last_network",
     "link_cycles last_link_cycles bank_cycles header_bytes buffer_cycles hop_cycles read_cycles write_cycles "
     "dram_read_cycles dram_write_cycles access_cycles queue_bytes turnaround_share "
     "issue_cycles page_cycles sync_cycles fill_cycles",
@@ -113,6 +114,8 @@ class Code(NamedTuple):
     tensors: Array
     sweeps: Array
     scalar_costs: Array
+    crossings: Array
+    """By transfer and core. The first row crosses nothing."""
 
 
 class State(NamedTuple):

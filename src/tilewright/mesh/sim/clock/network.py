@@ -13,12 +13,12 @@ import numpy as np
 
 from tilewright.jit import inlined
 from tilewright.mesh.sim.clock import channels, requests
-from tilewright.mesh.sim.clock.agenda import NEVER, key_of, on_semaphore, on_traffic, schedule, wake
+from tilewright.mesh.sim.clock.agenda import NEVER, key_of, on_semaphore, on_traffic, partner, schedule, wake
 from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Op, State
 
 
 @inlined
-def post(state: State, actor: int, other: int, size: int, value: int, is_read: bool) -> None:
+def post(state: State, actor: int, network: int, other: int, size: int, value: int, is_read: bool) -> None:
     """Start a packet for the processor's present instruction. Its caller has counted it as waiting."""
     constants, run, processor = state.constants[0], state.run[0], state.processors[actor]
     source, target = (other, processor.endpoint) if is_read else (processor.endpoint, other)
@@ -27,11 +27,11 @@ def post(state: State, actor: int, other: int, size: int, value: int, is_read: b
     # The spare packets are a list that ends in those never used, whose `next` is still zero.
     run.spare = packet.next if packet.next else index + 1
     packet.next, packet.processor, packet.pc = 0, actor, processor.pc
-    packet.port, packet.target = processor.network * constants.endpoints + source, target
+    packet.port, packet.target = network * constants.endpoints + source, target
     packet.bytes, packet.value = size, value
-    packet.ready = processor.time + state.hops[processor.network, processor.endpoint, source] * constants.hop_cycles
+    packet.ready = processor.time + state.hops[network, processor.endpoint, source] * constants.hop_cycles
     if is_read:
-        packet.route = packet.place = channels.route_of(state, processor.network, target, source)
+        packet.route = packet.place = channels.route_of(state, network, target, source)
         requests.send(state, index)
     else:
         requests.enqueue(state, index)
@@ -40,7 +40,7 @@ def post(state: State, actor: int, other: int, size: int, value: int, is_read: b
 @inlined
 def transmit(state: State, code: Code, owner: int) -> None:
     """Send the first packet of the port that is actor `owner`, unless it has to wait for a channel."""
-    run, number = state.run[0], owner - len(state.processors)
+    constants, run, number = state.constants[0], state.run[0], owner - len(state.processors)
     port = state.ports[number]
     index, now = port.head, port.time
     packet = state.packets[index]
@@ -49,7 +49,7 @@ def transmit(state: State, code: Code, owner: int) -> None:
     if op >= Op.MULTICAST:
         done = _multicast(state, number, packet, code.instructions[packet.pc])
     else:
-        done = _unicast(state, owner, port, packet, processor.network, direction)
+        done = _unicast(state, owner, port, packet, number // constants.endpoints, direction)
         if done < 0:
             return
 
@@ -59,6 +59,10 @@ def transmit(state: State, code: Code, owner: int) -> None:
     if processor.awaits == on_traffic(actor) and (traffic.waiting == 0 or traffic.waiting == WINDOWS[direction] - 1):
         processor.time = max(processor.time, now)
         wake(state, processor.core, processor.awaits)
+    other = state.processors[partner(actor)]
+    if constants.shared and traffic.waiting == 0 and other.awaits == on_traffic(actor):
+        other.time = max(other.time, now)
+        wake(state, processor.core, other.awaits)
 
     port.head = packet.next
     packet.next, run.spare = run.spare, index

@@ -139,15 +139,27 @@ def _attempt(state: State, code: Code, actor: int, instruction: Any) -> int:
         processor.packed += constants.sync_cycles
         processor.time = max(processor.time, processor.packed) + constants.sync_cycles
     elif op == Op.BARRIER:
-        traffic = state.traffic[actor, instruction.a]
-        if traffic.waiting:
-            processor.awaits = agenda.on_traffic(actor)
-            return BLOCKED
-        processor.time = max(processor.time, traffic.done) + constants.sync_cycles
+        return _barrier(state, actor, instruction.a)
     else:
         cycles = _scalar_work(state, code, instruction, state.registers[actor])
         processor.time += cycles
         state.busy[actor, layout.SCALAR] += cycles
+    return DONE
+
+
+@inlined
+def _barrier(state: State, actor: int, direction: int) -> int:
+    """Where the networks are shared, it ends at the first moment when neither processor has anything on its way."""
+    processor, constants, done = state.processors[actor], state.constants[0], 0.0
+    for owner in (actor, agenda.partner(actor) if constants.shared else actor):
+        if state.traffic[owner, direction].waiting:
+            processor.awaits = agenda.on_traffic(owner)
+            return BLOCKED
+        done = max(done, state.traffic[owner, direction].done)
+    processor.time = max(processor.time, done)
+    if constants.shared and not _is_next(state, actor):
+        return YIELDED
+    processor.time += constants.sync_cycles
     return DONE
 
 
@@ -272,7 +284,19 @@ def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
         else:
             traffic.waiting += 1
             value = state.semaphores[processor.core, instruction.a].value if op == Op.MULTICAST_SEMAPHORE else 0
-            network.post(state, actor, other, size, value, op == Op.READ)
+            network.post(
+                state, actor, _network(constants, code, processor, other, size), other, size, value, op == Op.READ
+            )
+
+
+@inlined
+def _network(constants: Any, code: Code, processor: Any, other: int, size: int) -> Any:
+    """The one that carries a packet to or from an endpoint. The rows of a cut tile never cross."""
+    instruction = code.instructions[processor.pc]
+    is_page = other >= constants.cores and size == code.regions[instruction.a].tile_bytes
+    if is_page and code.crossings[instruction.d, processor.core] >> (other - constants.cores) & 1:
+        return constants.last_network - processor.network
+    return processor.network
 
 
 @inlined

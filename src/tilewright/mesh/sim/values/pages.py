@@ -30,7 +30,9 @@ class Pages:
             memory = np.concatenate([memory, np.zeros(self._overhang, memory.dtype)])
         matrix = self._view(memory)
         if matrix.shape != self._padded_shape:
-            matrix, view = np.zeros(self._padded_shape, memory.dtype), matrix
+            # An earlier program may have left anything in the padding, so nothing may count on it.
+            is_plain = self.tensor.memory.dtype.is_float and not self.tensor.format.is_block
+            matrix, view = np.full(self._padded_shape, np.nan if is_plain else 0, memory.dtype), matrix
             matrix[self._unpadded] = view
         rows, columns = self.tensor.page_grid
         tiles = matrix.reshape(rows, TILE, columns, TILE).swapaxes(1, 2).copy()
