@@ -12,8 +12,11 @@ from examples import decode as decode_example
 from tests.mesh import kernels
 from tilewright.frontends.triton.session import capture
 from tilewright.machine.files import load_mesh
+from tilewright.mesh.lowering import lower
+from tilewright.mesh.metalium import code_bytes
 from tilewright.mesh.options import Options
 from tilewright.mesh.planner import Effort, start_search
+from tilewright.mesh.program import Role
 from tilewright.mesh.target import MeshTarget
 
 
@@ -215,13 +218,17 @@ RAGGED = [decode, triangular_matmul, attention]
 """Those with loops whose trips vary."""
 
 
-def random_case(seed, machine="wormhole", largest=200, most_cores=4, kinds=KINDS):
+def random_case(seed, machine="wormhole", largest=200, most_cores=4, kinds=KINDS, **options):
     """The kinds take turns. The case's options pin a random legal plan on a random grid of cores."""
     draw = Draw(seed, largest)
     case = kinds[seed % len(kinds)](draw)
     cores = tuple(map(int, draw.random.integers(1, most_cores + 1, 2)))
-    target = MeshTarget(load_mesh(machine).with_cores(*cores), Options(seed=seed))
+    target = MeshTarget(load_mesh(machine).with_cores(*cores), Options(seed=seed, **options))
     graph = target.tasks(capture(case.kernel, case.grid, *case.arguments))
-    (candidate,) = start_search(graph, target.machine, target.options, Effort(layouts=100)).random(1)
-    case.options = {"machine": machine, "cores": cores, "plan": candidate.plan, "cache": False}
+    search = start_search(graph, target.machine, target.options, Effort(layouts=100))
+    (candidate,) = search.random(1)
+    # The cost model does not know the size of code, and a softmax with many merges may have too much.
+    while graph.rescalings and code_bytes(lower(graph, candidate.plan, target.machine), Role.COMPUTE) > 50_000:
+        (candidate,) = search.random(1)
+    case.options = {"machine": machine, "cores": cores, "plan": candidate.plan, "cache": False, **options}
     return case

@@ -4,6 +4,7 @@ import pytest
 
 from tests.mesh.cases import KINDS, RAGGED, random_case
 from tilewright.diagnostics import UnsupportedError
+from tilewright.mesh.options import Accumulate
 
 
 @pytest.mark.parametrize("seed", range(8 * len(KINDS)))
@@ -20,6 +21,14 @@ def test_a_random_plan_of_a_ragged_loop_gives_numpys_result(seed):
     result = case.compile().simulate()
     case.check()
     assert result.cycles >= result.bound_cycles
+
+
+@pytest.mark.parametrize("seed", range(2000, 2000 + len(KINDS) + len(RAGGED)))
+def test_a_random_plan_in_16_bit_registers_is_near_numpys_result(seed):
+    case = random_case(seed, kinds=KINDS + RAGGED, accumulate=Accumulate.BF16)
+    case.tolerance += 0.03
+    case.compile().simulate()
+    case.check()
 
 
 @pytest.mark.parametrize("seed", range(1000, 1000 + len(KINDS)))

@@ -218,3 +218,32 @@ def test_heads_that_share_keys_share_a_tile(form, accumulate, rows):
     program.simulate()
     case.check()
     assert program.executable.graph.analysis.nest.extents.get("m") == rows
+
+
+@triton.jit
+def segments(x_ptr, bounds_ptr, out_ptr, FORM: tl.constexpr):
+    """Reduces a run of rows whose ends are data."""
+    first, last = tl.load(bounds_ptr + tl.program_id(0)), tl.load(bounds_ptr + tl.program_id(0) + 1)
+    if FORM != "anywhere":
+        first, last = first * 32, last * 32 - (0 if FORM == "unmasked" else 5)
+    lanes, columns = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    total = tl.full([32, 32] if FORM == "by lanes" else [1, 32], -1.0, tl.float32)
+    for start in range(first, last, 32):
+        rows = last - 1 - (start - first) - lanes if FORM == "backwards" else start + lanes
+        mask = None if FORM == "unmasked" else (rows < last) & (rows >= first)
+        x = tl.load(x_ptr + rows * 32 + columns, mask, None if mask is None else 0.0)
+        if FORM == "maximum":  # Here the zeros beyond the end count, as far as the last trip goes.
+            total = tl.maximum(total, tl.max(x - 9, 0, keep_dims=True))
+        else:
+            total += x if FORM == "by lanes" else tl.sum(x + (FORM == "counted"), 0, keep_dims=True)
+    tl.store(out_ptr + tl.program_id(0) * 1024 + lanes * 32 + columns, total)
+
+
+@pytest.mark.parametrize("form", ["masked", "unmasked", "anywhere", "backwards", "by lanes", "maximum", "counted"])
+def test_a_loop_that_data_ends_agrees_with_the_interpreter(form):
+    x, bounds = normal(320, 32).astype("f4") * 4, np.array([0, 3, 3, 4, 9], np.int32) * (7 if form == "anywhere" else 1)
+    x[288:] = np.nan
+    ours, expected = np.zeros((2, 4, 32, 32), "f4")
+    tw.compile(segments, (4,), x, bounds, ours, form, cores=(2, 1), top_k=1).simulate()
+    tw.compile(segments, (4,), x, bounds, expected, form, machine="reference").simulate()
+    np.testing.assert_allclose(ours, expected, atol=1e-3)

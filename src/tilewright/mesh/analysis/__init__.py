@@ -18,7 +18,7 @@ from tilewright.mesh.analysis.peeling import peel
 from tilewright.mesh.analysis.products import find_products
 from tilewright.mesh.analysis.ragged import Limit, find_limits, flatten_ragged, is_endless
 from tilewright.mesh.analysis.simplify import expand_degenerate, merge_defines, settle_carried, simplify, sum_loops
-from tilewright.mesh.analysis.softmax import flatten_softmax, share_scales
+from tilewright.mesh.analysis.softmax import flatten_softmax, scale_queries, share_scales
 from tilewright.mesh.analysis.space import recover_space
 from tilewright.mesh.analysis.tails import drop_hidden_padding, fill_tiles, shrink_axes
 from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
@@ -38,7 +38,7 @@ class Analysis:
 
 def analyse(launch: Launch, online: bool = False, ragged: bool = True, products: bool = False) -> Analysis:
     """Without `ragged`, a loop whose trips vary stays a loop, and no axis has a limit. With `products`, a sum of
-    products may go to the matrix unit although the kernel does not call it a dot."""
+    products may go to the matrix unit although the kernel does not call it a dot, and queries may be rounded."""
     reading = Reading(flat_softmax=not online, flat_ragged=ragged and not online)
     choice = _vectorize(launch, reading)
     if choice.nest.all(n.Define) and not any(map(choice.nest.is_open, choice.nest.axes)):
@@ -48,7 +48,7 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True, products:
     if products and (found := find_products(choice.nest)) is not choice.nest:
         with suppress(UnsupportedError):
             choice = min(choice, choose_vector_axes(found), key=lambda each: each.cost)
-    nest = share_scales(choice.nest)
+    nest = share_scales(scale_queries(choice.nest, rounds=products))
     for axis in choice.vector:
         if axis in nest.bound:
             nest = fill_tiles(nest, axis)

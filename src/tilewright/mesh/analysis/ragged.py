@@ -8,7 +8,6 @@ The axes can then merge and be cut like any others. The masks also say where the
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -182,9 +181,10 @@ def _guards(node: Node) -> Iterator[Expr]:
 
 
 def is_endless(nest: Nest, limits: Mapping[str, Limit]) -> bool:
-    """Whether some reduction would really run over all that the data could ask for."""
-    sums = (node for node in nest.nodes if isinstance(node, n.Dot | n.Reduce))
-    return any(math.prod(nest.extents[a] for a in node.over if a not in limits) > OPEN_EXTENT // 2 for node in sums)
+    """Whether data cuts short an axis that has no limit, and which may thus run over all that data could ask for."""
+    unlimited = nest.bound.difference(limits)
+    guards = (guard for load in nest.all(n.Load) for guard in load.guards)
+    return any(guard.variables & unlimited and not guard.variables <= nest.extents.keys() for guard in guards)
 
 
 def typical_length(nest: Nest) -> int:

@@ -21,6 +21,9 @@ from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
 from tilewright.mesh.analysis.simplify import identity_of, simplify
 
+_MOST_SCALED = 256
+"""A scaled copy of longer queries would take L1 that is better spent on the blocks."""
+
 
 def flatten_softmax(nest: Nest) -> Nest:
     results = cache(lambda loop: _results(loop, nest))
@@ -30,6 +33,35 @@ def flatten_softmax(nest: Nest) -> Nest:
 
     flattened = nest.rewrite(visit) if nest.counters else nest
     return nest if flattened.body == nest.body else simplify(replace(flattened, is_flattened=True))
+
+
+def scale_queries(nest: Nest, rounds: bool) -> Nest:
+    """Before: `dot(q, k) * c`, with `max(dot(q, k)) * c`. After: `dot(q * c, k)`, since there are far fewer queries.
+
+    That is exact if `c` is a power of two. Any other needs a rounding, like those of 16-bit registers.
+    """
+    for peak in nest.all(n.Reduce):
+        score, users = peak.operand, nest.users[peak]
+        if peak.primitive != "max" or len(users) != 1 or len(others := set(nest.users[score]) - {peak}) != 1:
+            continue
+        match users[0], others.pop():
+            case n.Apply("mul", (_, n.Constant(scale) as factor)) as top, n.Apply("mul", (_, same)) as scaled:
+                is_allowed = same is factor and 2**-16 < scale <= 1 and (rounds or math.frexp(scale)[0] == 0.5)
+                if is_allowed and (new := _with_scaled_queries(nest, score, factor, peak.over)):
+                    return scale_queries(nest.rewrite(substitutes={scaled: new, top: peak.but(operand=new)}), rounds)
+    return nest
+
+
+def _with_scaled_queries(nest: Nest, score: Node, factor: Node, keys: tuple[str, ...]) -> Node | None:
+    match score:
+        case n.Apply("select", (condition, value, n.Constant(other) as least)) if other == -math.inf:
+            new = _with_scaled_queries(nest, value, factor, keys) if len(nest.users[value]) == 1 else None
+            return new and score.but(operands=(condition, new, least))
+        case n.Dot(queries, _, over) if queries.free.isdisjoint(keys) and queries.dtype is not DType.F16:
+            if math.prod(nest.extents[axis] for axis in over) <= _MOST_SCALED:
+                scaled = apply("mul", apply("cast", queries, dtype=DType.F32), factor)
+                return score.but(lhs=apply("cast", scaled, dtype=queries.dtype))
+    return None
 
 
 def share_scales(nest: Nest) -> Nest:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call
-from tilewright.machine.formats import Format
+from tilewright.machine.formats import TILE, Format
 from tilewright.mesh import program as p
 from tilewright.mesh import scalar_ops as s
 from tilewright.mesh.lowering.context import Context
@@ -38,7 +38,8 @@ def lower_scalar(context: Context, step: Step, task: t.Scalar) -> None:
     def length(axis: str | None, limit: int | None = None) -> Expr:
         if axis is None:
             return Expr(1)
-        return call("min", cuts[axis].block, (limit or cuts[axis].extent) - walker.at.values[axis], ranges=code.ranges)
+        live, left = walker.live_tiles(axis), (limit or cuts[axis].extent) - walker.at.values[axis]
+        return call("min", cuts[axis].block if live is None else live * TILE, left, ranges=code.ranges)
 
     context.open_queue(step, task.role)
     context.reserve(step, task.role)

@@ -272,6 +272,8 @@ class _Allocator:
         lhs, rhs = map(self.operand, sides)
         if not all(side.task.result.uniform and not transposes(side.frame, self.frame) for side in (lhs, rhs)):
             return None
+        if lhs.task.result.exact or rhs.task.result.exact:
+            return None
         if self.result.registers > 1 or self.result.ops:
             return None  # A product adds to what its register holds.
         register = self._claim()
