@@ -14,7 +14,7 @@ import statistics
 import sys
 import tempfile
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
@@ -112,6 +112,10 @@ def _medians(launches: list[dict[str, Any]]) -> str:
         key = f"{yardstick}_cycles"
         if ratios := [each["cycles"] / each[key] for each in launches if each.get(key)]:
             text += f"; the median launch takes {statistics.median(ratios):.2f}x the {yardstick}"
+            by_kernel = defaultdict(list)
+            for each in (each for each in launches if each.get(key)):
+                by_kernel[each["kernel"]].append(each["cycles"] / each[key])
+            text += f", and the median kernel {statistics.median(map(statistics.median, by_kernel.values())):.2f}x"
     return text
 
 

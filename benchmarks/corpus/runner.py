@@ -29,6 +29,7 @@ from tilewright.diagnostics import TilewrightError
 from tilewright.ir.dialect import DotOp
 from tilewright.ir.launch import Launch
 
+_SUMMED = ("cycles", "bound_cycles", "reference_cycles")
 _PATIENCE = 20
 """The limit is on CPU time, for the sake of busy computers. A case that only waits gets this many times as long."""
 
@@ -86,15 +87,18 @@ class Runner:
         module = self._load(case.module)
         torch.manual_seed(0)
         function, reference, *arguments = case.call(module, self.inputs)
-        driver, earlier = triton.runtime.driver.active, len(self.simulation.launches)
-        submit, launches = driver.submit, []
+        driver = triton.runtime.driver.active
+        submit, launches, results = driver.submit, [], []
 
         def record(launch: Launch) -> None:
             if driver.diverted is None and all(launch.grid):
                 if self.save:
                     save_launch(launch, self.save / case.name / f"{len(launches):02}-{launch.kernel.name}")
                 launches.append(launch)
+            earlier = len(self.simulation.launches)
             submit(launch)
+            if parts := self.simulation.launches[earlier:]:
+                results.append(self._figures(launch, [part.to_json() for part in parts]))
 
         with mock.patch.object(driver, "submit", record):
             actual = outputs(function, arguments, widen=False)
@@ -103,14 +107,21 @@ class Runner:
         multiplies = any(
             isinstance(op, DotOp) and not op.exact.value.data for x in launches for op in x.kernel.op.walk()
         )
-        results = [result.to_json() for result in self.simulation.launches[earlier:]]
-        for result in results if getattr(self.simulation.machine, "name", "") in SUSTAINED else ():
-            result["reference_cycles"] = reference_cycles(self.simulation.machine, result["work"])
         if not self.compares:
             return Outcome("timed", "", results, time.process_time())
         allowed = tolerance([arguments, actual], multiplies=multiplies)
         fault = disagreement(actual, outputs(reference, arguments, widen=True), allowed)
         return Outcome("wrong" if fault else "right", fault or "", results, time.process_time())
+
+    def _figures(self, launch: Launch, parts: list[dict[str, Any]]) -> dict[str, Any]:
+        """A kernel that was cut to fit a core still counts as one launch."""
+        for part in parts if getattr(self.simulation.machine, "name", "") in SUSTAINED else ():
+            part["reference_cycles"] = reference_cycles(self.simulation.machine, part["work"])
+        if len(parts) == 1:
+            return parts[0]
+        total = {key: sum(part[key] for part in parts) for key in _SUMMED if key in parts[0]}
+        scalar = sum(part["cycles"] * part["scalar_share"] for part in parts) / total["cycles"]
+        return {"kernel": launch.kernel.name, **total, "scalar_share": scalar, "parts": parts}
 
     def _load(self, name: str) -> Any:
         if not name.endswith(".py"):

@@ -77,7 +77,7 @@ _IDIOMS = (
     "f = tl.where(c + pm >= K, tl.load(y + r * N + c, inside & (c + pm >= K), 0.5) * 0.5, f)",
     "for once in range(pm, 256, 256): f = f * 0.5 + tl.load(y + r * N + c, inside & (r >= once), 0.0)",
     "if tl.load(z + pm % M).to(tl.int64) << 33 > K: f = -f",
-    "f = f + tl.load(y + r * N + c, inside & (pm == 0) & (pn != 0), 0.25) * 0.5",
+    "f = f + tl.load(y + r * N + c, inside & (r * 0 + pm == 0) & (c * 0 + pn != 0), 0.25) * 0.5",
 )
 
 

@@ -212,3 +212,26 @@ def atomics_apart():
 @case
 def atomics_overlapping():
     return added(64, cores=1)
+
+
+@triton.jit
+def _cube():
+    return tl.arange(0, 4)[:, None, None] * 128 + tl.arange(0, 8)[None, :, None] * 16 + tl.arange(0, 16)[None, None, :]
+
+
+@triton.jit
+def stir_cube(x, out):
+    cube = tl.cumsum(tl.cumsum(tl.load(x + _cube()), 0), 2)
+    for _ in range(2):
+        cube = cube - tl.max(cube, 0)[None] + tl.sum(cube, 1)[:, None] + tl.min(cube, 2)[:, :, None]
+    tl.store(out + _cube(), cube)
+    tl.store(out + _cube(), tl.load(out + 511 - _cube()) * 2)
+
+
+@case
+def three_held_axes():
+    x = rng(0).integers(-9, 9, (4, 8, 16), np.int32)
+    cube = x.cumsum(0).cumsum(2)
+    for _ in range(2):
+        cube = cube - cube.max(0) + cube.sum(1, keepdims=True) + cube.min(2, keepdims=True)
+    return Case(stir_cube, (1,), (x, np.zeros_like(x)), 2 * np.flip(cube))

@@ -90,3 +90,31 @@ def test_lanes_that_write_back_lose_to_the_lane_that_changes_the_element(machine
     with tw.simulate(machine):
         route[(1,)](np.int32([5, 2, 7]), np.arange(16, dtype=np.float32), out, 3)
     assert out.tolist() == [-1, -1, 1, -1, -1, 0, -1, 2]
+
+
+@triton.jit
+def sort_and_flip(x, out):
+    tl.store(out + tl.arange(0, 2048), tl.sort(tl.load(x + tl.arange(0, 2048))))
+    at = tl.arange(0, 8)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    tl.store(out + 2048 + at, tl.flip(tl.flip(tl.load(x + at), 0), -1))
+
+
+def test_a_long_sort_and_a_flip_agree_with_numpy():
+    x, out = np.random.default_rng(0).standard_normal(2048, np.float32).round(2), np.zeros(2176, np.float32)
+    with tw.simulate(top_k=1):
+        sort_and_flip[(1,)](x, out)
+    assert_array_equal(out, [*np.sort(x), *x[:128][::-1]])
+
+
+@triton.jit
+def many_outputs(x, out):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    if tl.program_id(0) > 0:
+        return
+    for step in tl.static_range(3):
+        tl.store(out + step * 1024 + at, tl.load(x + at) + step)
+
+
+def test_cutting_ends_when_no_part_fits():
+    with pytest.raises(tw.TilewrightError, match="no plan fits"), tw.simulate(l1_budget=2048):
+        many_outputs[(2,)](np.ones(1024, np.float32), np.zeros(3072, np.float32))

@@ -29,7 +29,7 @@ from tilewright.frontends.triton.driver import TilewrightDriver
 from tilewright.frontends.triton.errors import check_arguments, check_grid, diagnose
 from tilewright.frontends.triton.extensions import provide_flagtree_paths
 from tilewright.frontends.triton.legacy import restore_removed_features
-from tilewright.frontends.triton.sorting import counting_sort
+from tilewright.frontends.triton.sorting import counting_sort, gathering_flip
 from tilewright.ir.launch import Device, Launch
 
 _RUN = JITFunction.run
@@ -68,6 +68,7 @@ def _driving(device: Device | None) -> Iterator[TilewrightDriver]:
         patches.set(triton.runtime.driver, "_active", driver)
         patches.set(JITFunction, "run", _run)
         patches.set(triton.language.standard, "sort_impl", counting_sort)
+        patches.set(triton.language, "flip", gathering_flip)
         patches.set(Autotuner, "run", timing.run_tuned)
         patches.set(Autotuner, "_bench", timing.bench_config)
         patches.set(TensorDescriptor, "__post_init__", _check_descriptor)

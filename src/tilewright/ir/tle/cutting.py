@@ -19,10 +19,11 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.launch import Launch, Tensor
 from tilewright.ir.passes import run_passes
 from tilewright.ir.text import format_ir
-from tilewright.ir.tle.dialect import Access
+from tilewright.ir.tle.dialect import Access, MeetOp
 
+_SPILL = "local.spill."
 _SPILL_COST = 2
-"""A store and a load, against the accesses by which the two parts are unequal."""
+"""A store and a load, against the accesses, products and reductions by which the two parts are unequal."""
 
 
 def cut_launch(launch: Launch) -> list[Launch]:
@@ -31,14 +32,18 @@ def cut_launch(launch: Launch) -> list[Launch]:
     constants = {value for name, value in launch.kernel.op.arguments.items() if name not in written}
     block, again = _main_block(launch.kernel.op.body.block, constants)
     *ops, _ = block.ops
-    weights = [0 if op in again else sum(isinstance(inner, Access) for inner in op.walk()) for op in ops]
+    # Spills weigh nothing, so each part is lighter than the whole, and cutting ends.
+    spilt = {value for name, value in launch.kernel.op.arguments.items() if name.startswith(_SPILL)}
+    weights = [0 if op in again or not spilt.isdisjoint(op.operands) else _weight(op) for op in ops]
     before = list(itertools.accumulate(weights))
     effects = [place for place, op in enumerate(ops) if weights[place]]
-    crossing = {place + 1: _crossing(ops, place + 1, again) for place in effects[:-1]}
+    # The meetings on both sides of a turn stay together.
+    cuts = (place + 1 + isinstance(ops[place + 1], MeetOp) for place in effects[:-1])
+    crossing = {cut: _crossing(ops, cut, again) for cut in cuts}
     if not crossing:
         return []
     cut = min(crossing, key=lambda at: abs(before[at - 1] - before[-1] / 2) + _SPILL_COST * len(crossing[at]))
-    spills = {f"local.{launch.kernel.name}.{number}": value for number, value in enumerate(crossing[cut])}
+    spills = {f"{_SPILL}{launch.kernel.name}.{number}": value for number, value in enumerate(crossing[cut])}
     tensors = {name: Tensor((math.prod(launch.grid), *shape_of(v)), _stored(v)) for name, v in spills.items()}
     arrays = {name: np.zeros(t.shape, t.dtype) if launch.has_contents else t for name, t in tensors.items()}
     parts = []
@@ -59,6 +64,10 @@ def cut_launch(launch: Launch) -> list[Launch]:
         part = replace(part, stages=lambda whole=whole, stage=stage: [*whole.stages(), stage])  # type: ignore[misc]
         parts.append(replace(launch, kernel=part, arguments={**launch.arguments, **arrays}))
     return parts
+
+
+def _weight(op: Operation) -> int:
+    return sum(isinstance(inner, Access | tw.DotOp | tw.CombiningOp) for inner in op.walk())
 
 
 def _main_block(block: Block, constants: set[SSAValue]) -> tuple[Block, set[Operation]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.launch import Launch
+from tilewright.ir.tle.dialect import MeetOp
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis import ordering
 from tilewright.mesh.analysis.axes import identify_axes, merge_axes, split_divisions
@@ -23,6 +24,9 @@ from tilewright.mesh.analysis.space import recover_space
 from tilewright.mesh.analysis.tails import drop_hidden_padding, fill_tiles, shrink_axes
 from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
 from tilewright.mesh.analysis.words import split_words
+
+_MOST_PEELS = 48
+"""Each adds scalar code, and a core has no room for that of so many."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True, products:
     """Without `ragged`, a loop whose trips vary stays a loop, and no axis has a limit. With `products`, a sum of
     products may go to the matrix unit although the kernel does not call it a dot, and queries may be rounded."""
     reading = Reading(flat_softmax=not online, flat_ragged=ragged and not online)
+    if any(isinstance(op, MeetOp) for op in launch.kernel.op.walk()):
+        # Programs that meet are not independent, so each keeps its own blocks and the order of its effects.
+        written = frozenset(memory.name for memory in launch.memories if memory.written)
+        reading = replace(reading, parallel_loops=False, sum_atomics=False, tangled=written)
     choice = _vectorize(launch, reading)
     if choice.nest.all(n.Define) and not any(map(choice.nest.is_open, choice.nest.axes)):
         with suppress(UnsupportedError):
@@ -99,7 +107,9 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
 
 
 def _peeled(nest: Nest, refusal: UnsupportedError) -> Choice:
-    while (simpler := peel(nest)) is not None and len(simpler.axes) + len(simpler.counters) <= MAX_VARIABLES:
+    for _ in range(_MOST_PEELS):
+        if (simpler := peel(nest)) is None or len(simpler.axes) + len(simpler.counters) > MAX_VARIABLES:
+            break
         with suppress(UnsupportedError):
             return choose_vector_axes(nest := simpler)
     raise refusal
