@@ -1,5 +1,8 @@
 """Triton's operations, through the front end and the interpreter, against NumPy."""
 
+import math
+import statistics
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -110,6 +113,40 @@ def test_libdevice(name):
         expected = LIBRARY[name](*np.float64([x, y][:arity])).astype(np.float32)
     known = ~(np.isnan(x) | np.isnan(y)) if name == "hypot" else ...
     assert_allclose(out[known], expected[known], rtol=2e-6, atol=1e-37)
+
+
+SPECIAL = {
+    "erfc": (math.erfc, np.linspace(-4, 9, 256)),
+    "erfcx": (lambda x: math.erfc(x) * math.exp(x * x), np.linspace(-3, 25, 256)),
+    "normcdf": (lambda x: math.erfc(-x / 2**0.5) / 2, np.linspace(-5, 5, 256)),
+    "erfinv": (lambda x: statistics.NormalDist().inv_cdf((1 + x) / 2) / 2**0.5, np.tanh(np.linspace(-8, 8, 256))),
+    "lgamma": (math.lgamma, np.geomspace(1e-20, 1e6, 256)),
+    "tgamma": (math.gamma, np.linspace(-6.3, 12, 256)),
+    "sinpi": (lambda x: math.sin(math.pi * x), np.linspace(-1000.3, 999, 256)),
+    "cospi": (lambda x: math.cos(math.pi * x), np.linspace(-1000.3, 999, 256)),
+}
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions(name):
+    function, x = SPECIAL[name][0], np.float32(SPECIAL[name][1])
+    library[(1,)](x, x, out := np.zeros_like(x), name, 1)
+    assert_allclose(out, [*map(function, x.tolist())], rtol=5e-6, atol=1e-12 * ("pi" in name))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("erfc", {np.inf: 0, -np.inf: 2, 30: 0}),
+        ("erfinv", {1: np.inf, -1: -np.inf, 0: 0, 2: np.nan}),
+        ("lgamma", {1: 0, 2: 0, 0: np.inf, -3: np.inf, np.inf: np.inf}),
+        ("tgamma", {0: np.inf, -2: np.nan, 50: np.inf}),
+    ],
+)
+def test_special_functions_at_their_limits(name, values):
+    x = np.resize(np.float32([*values, np.nan]), 256)
+    library[(1,)](x, x, out := np.zeros_like(x), name, 1)
+    assert_allclose(out[: len(values) + 1], [*values.values(), np.nan], rtol=1e-6)
 
 
 @triton.jit
