@@ -75,6 +75,10 @@ class Kernel:
     """The parameters that hold local buffers. They belong on the chip, and nobody reads them afterwards."""
     warps: int = 4
     """For a GPU."""
+    per_core: frozenset[str] = frozenset()
+    """Those of `scratch` that have a part for each core of the machine, counting along its rows."""
+    spread: Callable[[Launch, tuple[int, int]], Launch] | None = None
+    """For clusters that share memory: the same launch with a core for each member, on a mesh of a given size."""
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.diagnostics import InputError, Location, PlanError, TilewrightError, suggest
+from tilewright.diagnostics import InputError, Location, PlanError, TilewrightError, UnsupportedError, suggest
 from tilewright.documents import FORMAT
 from tilewright.files import write_text
 from tilewright.frontends.mlir.export import export
@@ -47,6 +47,8 @@ class Program:
     compile_seconds: float
     machine_name: str
     machine: Machine | None
+    clusters: str = ""
+    """Where the members of its clusters run, if they share memory."""
 
     @property
     def plan(self) -> Any:
@@ -58,6 +60,9 @@ class Program:
 
     def run(self, effects: Effects) -> Result:
         result = self.executable.run(self.launch, effects)
+        if self.clusters:
+            details, summary = {**result.details, "clusters": self.clusters}, [("clusters", self.clusters)]
+            result = replace(result, details=details, summary=[*result.summary, *summary])
         layer = {"layer": self.launch.stage.layer} if self.launch.stage else {}
         return replace(result, compile_seconds=self.compile_seconds, details={**result.details, **layer})
 
@@ -135,6 +140,20 @@ class Run:
         return self.report()._repr_html_()
 
     def compile(self, launch: Launch) -> Program:
+        return self._spread_if_possible(launch, lambda whole: [self._compile(whole)])[0]
+
+    def _spread_if_possible(self, launch: Launch, compile: Callable[[Launch], list[Program]]) -> list[Program]:
+        """Members of a cluster that share memory get a core each. Failing that, the summary says why not."""
+        if not (launch.kernel.spread and isinstance(self._target, MeshTarget)):
+            return compile(launch)
+        try:
+            spread = launch.kernel.spread(launch, self._target.machine.grid)
+            programs, note = compile(spread), "each member has a core"
+        except (PlanError, UnsupportedError) as error:
+            programs, note = compile(launch), f"the members share a core: {error.location}: {error.message}"
+        return [replace(program, clusters=note) for program in programs]
+
+    def _compile(self, launch: Launch) -> Program:
         start, plan = time.perf_counter(), self._pins.upcoming(launch.kernel.name)
         if isinstance(self._target, MeshTarget):
             launch = with_wide_arguments_fixed(launch)
@@ -200,7 +219,7 @@ class Run:
         return self._target.local_bytes
 
     def run(self, launch: Launch) -> None:
-        programs = self._compile_in_parts(launch)
+        programs = self._spread_if_possible(launch, self._compile_in_parts)
         at_risk = [m for m in launch.memories if m.written and launch.has_contents and len(programs) > 1]
         before = [launch.contents(memory).copy() for memory in at_risk]
         try:
@@ -214,7 +233,7 @@ class Run:
     def _compile_in_parts(self, launch: Launch) -> list[Program]:
         """A kernel that is too large for a core becomes several launches."""
         try:
-            return [self.compile(launch)]
+            return [self._compile(launch)]
         except PlanError:
             is_free = not self._pins.upcoming(launch.kernel.name)
             if not (parts := cut_launch(launch) if is_free else []):
@@ -249,7 +268,8 @@ class Run:
                 executable.emit(program.launch, folder / f"{RUNNER_UP}{number}")
 
     def simulated_seconds(self, launch: Launch) -> float:
-        return sum(program.run(Effects.NONE).seconds for program in self._compile_in_parts(launch))
+        programs = self._spread_if_possible(launch, self._compile_in_parts)
+        return sum(program.run(Effects.NONE).seconds for program in programs)
 
     def estimated_seconds(self, launch: Launch) -> float:
         return self._target.estimated_seconds(launch)

@@ -44,13 +44,20 @@ class _Meeting:
 _Steps = Generator[_Blocked, None, Sequence[Array]]
 
 
-def run_clusters(launch: Launch, numbers: Iterable[int]) -> dict[Memory, Array]:
-    """Run some of a launch's clusters on copies of its tensors, or on zeros, and return what those then hold."""
+def run_clusters(
+    launch: Launch, numbers: Iterable[int], tolerated: set[Operation] | None = None
+) -> dict[Memory, Array]:
+    """Run some of a launch's clusters on copies of its tensors, or on zeros, and return what those then hold.
+
+    `tolerated` gains the stores that would have raced if they had changed anything.
+    """
     data = {m: launch.contents(m) if launch.has_contents else np.zeros(m.size, m.dtype.numpy) for m in launch.memories}
     data |= {memory: array.copy() for memory, array in data.items() if memory.written and launch.has_contents}
     with np.errstate(all="ignore"):
         for number in numbers:
-            _Cluster(launch, data).run(number)
+            (cluster := _Cluster(launch, data)).run(number)
+            if tolerated is not None:
+                tolerated.update(*(buffer.tolerated for buffer in cluster.locals.values()))
     return data
 
 

@@ -106,6 +106,19 @@ class BarrierOp(Extension):
 
 
 @irdl_op_definition
+class MeetOp(Extension):
+    """Passes `count` barriers, in a launch whose grid is cores. Those of each `rectangle` of that grid take part.
+
+    Barriers match by their number, wherever they stand, and are passed even in a branch that is not taken.
+    """
+
+    name = "tle.meet"
+    count = operand_def(i32)
+    rectangle = prop_def(DenseArrayBase[I64])
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
 class WaitOp(Extension):
     """Waits until atomics have brought an element of a local buffer to `target`."""
 
@@ -265,6 +278,7 @@ TLE = Dialect(
         ClusterOp,
         ShardIdOp,
         BarrierOp,
+        MeetOp,
         WaitOp,
         SumOp,
         GatherOp,

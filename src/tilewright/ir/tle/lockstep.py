@@ -48,7 +48,7 @@ def run_in_lockstep(kernel: tw.KernelOp, cluster: Sequence[int], *, unrolled: bo
     return wide
 
 
-def _variance(kernel: tw.KernelOp, every: Axes) -> dict[SSAValue, Axes]:
+def variance(kernel: tw.KernelOp, every: Axes) -> dict[SSAValue, Axes]:
     """The axes that each value varies along, as a least fixed point."""
     found: dict[SSAValue, Axes] = defaultdict(frozenset)
 
@@ -75,7 +75,9 @@ def _variance(kernel: tw.KernelOp, every: Axes) -> dict[SSAValue, Axes]:
                 if isinstance(op, tle.ShardIdOp | tle.Collective):
                     axis = every & {op.axis.value.data}
                     axes = axis if isinstance(op, tle.ShardIdOp) else axes - axis
-                found.update(dict.fromkeys(op.results, every if isinstance(op, tw.AtomicOp) else axes))
+                elif isinstance(op, tle.RemoteOp):
+                    axes = found[op.rank]
+                found.update(dict.fromkeys(op.results, every if isinstance(op, tw.AtomicOp | tle.AllocOp) else axes))
 
     before = -1
     while before != (before := sum(map(len, found.values()))):
@@ -83,11 +85,19 @@ def _variance(kernel: tw.KernelOp, every: Axes) -> dict[SSAValue, Axes]:
     return found
 
 
+def stack(builder: Builder, parts: Sequence[SSAValue], dim: int, shape: Sequence[int]) -> SSAValue:
+    others = [other for other in range(len(shape)) if other != dim]
+    stacked, *rest = (builder.rearrange(part, others, shape) for part in parts)
+    for place, part in enumerate(rest, 1):
+        stacked = builder.apply("select", builder.apply("eq", builder.iota(shape, dim), place), part, stacked)
+    return stacked
+
+
 class _Widener:
     def __init__(self, builder: Builder, cluster: Sequence[int], kernel: tw.KernelOp, unrolled: bool) -> None:
         self.builder, self.cluster, self.unrolled = builder, cluster, unrolled
         self.every = frozenset(axis for axis, size in enumerate(cluster) if size > 1)
-        self.varies = _variance(kernel, self.every)
+        self.varies = variance(kernel, self.every)
         self.values: dict[SSAValue, _Wide] = {}
 
     def run(self, region: Region, arguments: Sequence[_Wide], active: _Wide | None) -> list[_Wide]:
@@ -217,7 +227,7 @@ class _Widener:
             if not isinstance(op, tle.GatherOp):
                 return [reduce(partial(builder.apply, "add"), line) for line in lines]
             lead = self._lead(own.axes)
-            return [self._stack(line, len(lead) + op.dim.value.data, [*lead, *shape]) for line in lines]
+            return [stack(builder, line, len(lead) + op.dim.value.data, [*lead, *shape]) for line in lines]
         axes = own.axes | {axis}
         (value,), place = self._spread(own, axes), sorted(axes).index(axis)
         if not isinstance(op, tle.GatherOp):
@@ -226,13 +236,6 @@ class _Widener:
         dims = [dim for dim in range(len(shape_of(value))) if dim != stacked]
         dims.insert(place, stacked)
         return [builder.rearrange(value, dims, [*self._lead(axes - {axis}), *shape])]
-
-    def _stack(self, parts: Sequence[SSAValue], dim: int, shape: Sequence[int]) -> SSAValue:
-        builder, others = self.builder, [other for other in range(len(shape)) if other != dim]
-        stacked, *rest = (builder.rearrange(part, others, shape) for part in parts)
-        for place, part in enumerate(rest, 1):
-            stacked = builder.apply("select", builder.apply("eq", builder.iota(shape, dim), place), part, stacked)
-        return stacked
 
     # Control flow
 

@@ -7,9 +7,9 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, i32
+from xdsl.dialects.builtin import LocationAttr, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -25,17 +25,24 @@ from tilewright.ir.tle.checker import Deadlock, run_clusters
 from tilewright.ir.tle.lockstep import run_in_lockstep
 from tilewright.ir.tle.partitions import interleave_partitions
 from tilewright.ir.tle.promotion import drop_unread_stores, promote_buffers
+from tilewright.ir.tle.scratch import as_arguments, make_scratch, number_of, own_rank
+from tilewright.ir.tle.spreading import Members, shares_memory
 
 _MOST_REMEMBERED = 256
 _lowered: OrderedDict[str, tuple[Kernel, dict[str, Tensor]]] = OrderedDict()
 _Sync = tle.BarrierOp | tle.PipeOp | tle.WaitOp | tle.Collective
 
 
-def check(launch: Launch) -> None:
-    """Run the first and the last cluster for races and bounds, and the synchronisation of all that may differ."""
+def check(launch: Launch) -> frozenset[LocationAttr]:
+    """Run the first and the last cluster for races and bounds, and the synchronisation of all that may differ.
+
+    Returns the places of the stores that would race if they changed anything.
+    """
+    tolerated: set[Operation] = set()
     if any(isinstance(op, tle.AllocOp | _Sync) for op in launch.kernel.op.walk()):
-        run_clusters(launch, {0, math.prod(tle.clusters_of(launch)[1]) - 1})
+        run_clusters(launch, {0, math.prod(tle.clusters_of(launch)[1]) - 1}, tolerated)
         _check_waits(launch, launch.kernel.op)
+    return frozenset(op.location for op in tolerated)
 
 
 def _check_waits(launch: Launch, kernel: tw.KernelOp) -> bool:
@@ -57,12 +64,11 @@ def _check_waits(launch: Launch, kernel: tw.KernelOp) -> bool:
 def lower(launch: Launch) -> Launch:
     """Check a launch and lower it. Buffers that do not become values are further arguments, a part to each program."""
     kernel, scratch = _lowered.get(launch.signature) or _lower_anew(launch)
-    arrays = {name: np.zeros(t.shape, t.dtype) if launch.has_contents else t for name, t in scratch.items()}
-    return Launch(kernel, tle.clusters_of(launch)[1], {**launch.arguments, **arrays})
+    return Launch(kernel, tle.clusters_of(launch)[1], {**launch.arguments, **as_arguments(scratch, launch)})
 
 
 def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
-    check(launch)
+    tolerated, source = check(launch), launch.kernel
     (cluster, grid), kernel = tle.clusters_of(launch), launch.kernel.op.clone()
     depths, stages = tuple(_depths(kernel)), []
 
@@ -77,13 +83,19 @@ def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
         message = "these partitions cannot be merged into one sequence: this step would come too early"
         hint = "give each partition a `for` loop that takes one step of each pipe on each trip"
         raise UnsupportedError(message, error.location, notes=error.notes, hint=hint) from None
-    _erase(kernel, tle.PipeOp, tle.BarrierOp, tle.AsyncOp, tle.StagesOp, tle.ClusterOp, tle.BlockCopyOp)
+    _erase(kernel, tle.PipeOp, tle.AsyncOp, tle.StagesOp, tle.ClusterOp, tle.BlockCopyOp)
     finish("interleave-partitions")
     _assert_waits(kernel)
     promote_buffers(kernel)
     finish("promote-buffers")
     _count_clusters(kernel, cluster)
-    scratch = _make_scratch(kernel, cluster, grid)
+    spread = None
+    if math.prod(cluster) > 1 and shares_memory(kernel):
+        so_far = replace(source, stages=lambda: [*source.stages(), *stages[:-1]], depths=depths)
+        spread = Members(so_far, kernel.clone(), cluster, grid, tolerated).spread
+    _erase(kernel, tle.BarrierOp)
+    scratch = make_scratch(kernel, math.prod((*grid, *cluster)), partial(_part_of, cluster=cluster, grid=grid))
+    run_passes(kernel, ["cse", "dce"])
     if tle.is_extended(kernel) or math.prod(cluster) > 1:
         # A block that goes through shared memory cannot be cut, and a core's blocks have two dimensions.
         rank = max((len(tw.shape_of(result)) for op in kernel.walk() for result in op.results), default=0)
@@ -91,8 +103,8 @@ def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
         kernel = run_in_lockstep(kernel, cluster, unrolled=unrolled)
     finish("lockstep")
     digest = hashlib.sha256(f"{launch.kernel.digest}{stages[-1]}".encode()).hexdigest()
-    source = launch.kernel
     plain = Kernel(kernel, digest, source.dynamic, lambda: [*source.stages(), *stages], depths, frozenset(scratch))
+    plain = replace(plain, spread=spread)
     if not reads_data:
         _lowered[launch.signature] = plain, scratch
     if len(_lowered) > _MOST_REMEMBERED:
@@ -134,14 +146,6 @@ def _assert_waits(kernel: tw.KernelOp) -> None:
         Rewriter.erase_op(op)
 
 
-def _rank(builder: Builder, cluster: Sequence[int]) -> SSAValue:
-    rank = builder.constant(0, DType.I32)
-    for axis, size in enumerate(cluster):
-        place = builder.insert(tle.ShardIdOp.of([], [i32], axis=axis)).result
-        rank = builder.apply("add", builder.apply("mul", rank, size), place)
-    return rank
-
-
 def _count_clusters(kernel: tw.KernelOp, cluster: Sequence[int]) -> None:
     """Make the grid's first axis count clusters. `program_id // size` is then the same for all members."""
     size = math.prod(cluster)
@@ -154,25 +158,11 @@ def _count_clusters(kernel: tw.KernelOp, cluster: Sequence[int]) -> None:
         for user in [use.operation for use in op.result.uses if isinstance(use.operation, tw.ApplyOp)]:
             if user.primitive.data == "div" and constant_of(user.inputs[1]) == size:
                 Rewriter.replace_op(user, [], [clusters])
-        rank = _rank(builder, cluster) if isinstance(op, tw.ProgramIdOp) else 0
+        rank = own_rank(builder, cluster) if isinstance(op, tw.ProgramIdOp) else 0
         Rewriter.replace_op(op, [], [builder.apply("add", programs, rank)])
 
 
-def _make_scratch(kernel: tw.KernelOp, cluster: Sequence[int], grid: Sequence[int]) -> dict[str, Tensor]:
-    scratch, block, members = {}, kernel.body.block, math.prod(cluster)
-    for alloc in [op for op in kernel.walk() if isinstance(op, tle.AllocOp)]:
-        name = f"local.{alloc.number.value.data}.{tle.name_of(alloc)}"
-        scratch[name] = Tensor((math.prod(grid) * members, *alloc.sizes), tw.dtype_of(alloc.result))
-        kernel.parameters = ArrayAttr([*kernel.parameters, StringAttr(name)])
-        memory = block.insert_arg(alloc.result.type, len(block.args))
-        for op in list(tle.accesses(kernel, alloc)):
-            builder, owner = Builder.ahead_of(op, op.location), op.buffer.owner
-            program = owner.rank if isinstance(owner, tle.RemoteOp) else _rank(builder, cluster)
-            for axis in range(3):
-                place = builder.insert(tw.ProgramIdOp(axis)).result
-                program = builder.apply("add", program, builder.apply("mul", place, members * math.prod(grid[:axis])))
-            start = builder.apply("mul", builder.cast(program, tw.dtype_of(op.offsets)), alloc.size)
-            offsets = builder.apply("add", builder.splat(start, tw.shape_of(op.offsets)), op.offsets)
-            op.operands = [memory, offsets, *op.operands[2:]]
-    run_passes(kernel, ["cse", "dce"])
-    return scratch
+def _part_of(builder: Builder, rank: SSAValue | None, cluster: Sequence[int], grid: Sequence[int]) -> SSAValue:
+    """Each program of the launch has a part of its own."""
+    ids = [builder.insert(tw.ProgramIdOp(axis)).result for axis in (2, 1, 0)]
+    return number_of(builder, [*ids, rank or own_rank(builder, cluster)], [*grid[::-1], math.prod(cluster)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +45,10 @@ class Watched(Buffer):
         self.signals = np.zeros(agents, np.int64)
         """What a wait on this buffer comes to follow."""
         self._is_set = np.zeros(alloc.size, np.bool_)
-        self._last: dict[tuple[Agent, tle.Access], Array] = {}
+        self._last: dict[tuple[Agent, tle.Access, bool], Array] = {}
+        """By agent, access and whether that was a store that changed nothing."""
+        self.tolerated: set[tle.Access] = set()
+        """Those of such stores that nothing ordered with another program's access."""
 
     def record(self, agent: Agent, op: tle.Access, offsets: Array, values: Array) -> None:
         """Note an access before it takes effect. A store that changes nothing can race with nothing."""
@@ -58,28 +60,37 @@ class Watched(Buffer):
                 hint="mask the access, or allocate a larger buffer",
             )
         if isinstance(op, tw.StoreOp):
-            offsets = offsets[~self._is_set[offsets] | (self.data[offsets] != values)]
+            same = self._is_set[offsets] & (self.data[offsets] == values)
             self._is_set[offsets] = True
-        for other, earlier in self._unordered(agent, op, offsets):
-            if agent.rank == other.rank:
-                hint = "pass the data through a pipe, and use a slot only while it is acquired or waited for"
-            else:
-                hint = "put `tle.distributed_barrier` between the two"
-            raise KernelError(
-                f"nothing orders this {_WORDS[type(op)]} of `{self.view.parameter}`, by {agent.name}, "
-                f"with a {_WORDS[type(earlier)]} by {other.name}".replace("a atomic", "an atomic"),
-                tw.location_of(op),
-                notes=[f"the {_WORDS[type(earlier)]} is at {tle.quote(earlier)}"],
-                hint=hint,
-            )
-        if (agent, op) not in self._last:
-            self._last[agent, op] = np.zeros(self.data.size, np.int32)
-        self._last[agent, op][offsets] = agent.clock[agent.number]
+            self._note(agent, op, offsets[same], is_idle=True)
+            offsets = offsets[~same]
+        self._note(agent, op, offsets, is_idle=False)
         if isinstance(op, tw.AtomicOp):
             np.maximum(self.signals, agent.release(), out=self.signals)
 
-    def _unordered(self, agent: Agent, op: tle.Access, offsets: Array) -> Iterator[tuple[Agent, tle.Access]]:
-        for (other, earlier), steps in self._last.items():
+    def _note(self, agent: Agent, op: tle.Access, offsets: Array, *, is_idle: bool) -> None:
+        if not offsets.size:
+            return
+        for (other, earlier, was_idle), steps in self._last.items():
             conflicts = other is not agent and (type(earlier) is not type(op) or isinstance(op, tw.StoreOp))
             if conflicts and (steps[offsets] > agent.clock[other.number]).any():
-                yield other, earlier
+                if not (is_idle or was_idle):
+                    raise self._race(agent, op, other, earlier)
+                if agent.rank != other.rank:
+                    self.tolerated.add(op if is_idle else earlier)
+        if (key := (agent, op, is_idle)) not in self._last:
+            self._last[key] = np.zeros(self.data.size, np.int32)
+        self._last[key][offsets] = agent.clock[agent.number]
+
+    def _race(self, agent: Agent, op: tle.Access, other: Agent, earlier: tle.Access) -> KernelError:
+        if agent.rank == other.rank:
+            hint = "pass the data through a pipe, and use a slot only while it is acquired or waited for"
+        else:
+            hint = "put `tle.distributed_barrier` between the two"
+        return KernelError(
+            f"nothing orders this {_WORDS[type(op)]} of `{self.view.parameter}`, by {agent.name}, "
+            f"with a {_WORDS[type(earlier)]} by {other.name}".replace("a atomic", "an atomic"),
+            tw.location_of(op),
+            notes=[f"the {_WORDS[type(earlier)]} is at {tle.quote(earlier)}"],
+            hint=hint,
+        )

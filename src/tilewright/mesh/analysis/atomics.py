@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 
 from tilewright.ir.index import Expr
 from tilewright.mesh.analysis import nest as n
@@ -13,13 +14,29 @@ _Residue = tuple[Expr, int]
 """A sum of axes, and the modulus to which a value equals it. A modulus of 0 means exactly."""
 
 
-def contended_axes(nest: Nest) -> frozenset[str]:
-    """Those along which two indices may bring atomics to one address. In `out[row[i], j] += x[i, j]`, that is `i`."""
+def contended_axes(nest: Nest, scratch: Set[str]) -> frozenset[str]:
+    """Those along which two indices may bring atomics to one address. In `out[row[i], j] += x[i, j]`, that is `i`.
+
+    Each program has its own part of the `scratch` memories. Cores that meet take turns at their atomics.
+    """
     apart = set(nest.axes)
     for first, *others in ordered_accesses(nest).values():
         if any(isinstance(access, n.Store) and access.primitive for access in (first, *others)):
-            apart &= set() if others else _separating(first, nest) - nest.bound
-    return frozenset(nest.axes) - apart
+            if first.memory.name in scratch:
+                apart.intersection_update(*(_owners(access, nest) - nest.bound for access in (first, *others)))
+            else:
+                apart &= set() if others else _separating(first, nest) - nest.bound
+    return frozenset(nest.axes).difference(apart, nest.placed)
+
+
+def _owners(access: n.Access, nest: Nest) -> set[str]:
+    """The axes that step from one program's part of a local buffer to another's."""
+    total = _of_index(access.offset, nest)[0] + (_residue(access.indirect, nest)[0] if access.indirect else 0)
+    return {str(axis) for axis, step in total.terms if axis not in nest.lanes and not step % _part(access)}
+
+
+def _part(access: n.Access) -> int:
+    return access.memory.size // access.memory.views[0].shape[0]
 
 
 def _separating(atomic: n.Access, nest: Nest) -> set[str]:

@@ -14,7 +14,7 @@ from tilewright.mesh.analysis.simplify import simplify
 
 def _is_rigid(nest: Nest, axis: str) -> bool:
     """Whether something depends on exactly this axis, and not just on the indices made from it."""
-    return axis in nest.frozen or _is_walked(nest, axis)
+    return axis in nest.frozen or axis in nest.placed or _is_walked(nest, axis)
 
 
 def _is_walked(nest: Nest, axis: str) -> bool:
@@ -72,7 +72,7 @@ def split_axis(nest: Nest, axis: str, size: int, walk: Callable[[Node], Node] | 
 def can_split(nest: Nest, axis: str, size: int) -> bool:
     summed = any(axis in dot.over for dot in nest.all(n.Dot))
     even = axis not in nest.bound or nest.extents[axis] % size == 0
-    return even and 1 < size < nest.extents[axis] and not summed and not _is_walked(nest, axis)
+    return even and 1 < size < nest.extents[axis] and not (summed or axis in nest.placed or _is_walked(nest, axis))
 
 
 def split_divisions(nest: Nest) -> Nest:

@@ -18,6 +18,7 @@ from tilewright.ir.dialect import dtype_of, location_of, shape_of, yielded
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call, less
 from tilewright.ir.launch import Launch
+from tilewright.ir.tle.dialect import MeetOp
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.combiners import extremum_with_index, plain_reduction
 from tilewright.mesh.analysis.indices import Indices, Point, guards_of, negation, source_of
@@ -166,6 +167,8 @@ class Lifter:
         for op in block.ops:
             if isinstance(op, tw.AssertOp | tw.PrintOp):
                 effects += self._messages(op)
+            elif isinstance(op, MeetOp):
+                effects.append(self._meet(op))
             elif isinstance(op, tw.IfOp):
                 effects += self._effects(op.then.block) + self._effects(op.otherwise.block)
             elif isinstance(op, tw.ForOp) and self._runs_once(op):
@@ -178,7 +181,13 @@ class Lifter:
     def _is_ordered(self, op: Operation) -> bool:
         if isinstance(op, tw.LoadOp | tw.StoreOp | tw.AtomicOp):
             return self._views[self._names[op.buffer]][0].written
-        return isinstance(op, tw.AssertOp | tw.PrintOp)
+        return isinstance(op, tw.AssertOp | tw.PrintOp | MeetOp)
+
+    def _meet(self, op: MeetOp) -> Node:
+        count, core = self.indices.read(op.count, define=False), (Expr.of("pid0"), Expr.of("pid1"))
+        assert count is not None
+        parts = count, core, op.rectangle.get_values(), next(self._numbers)
+        return n.Meet(*parts, dtype=DType.BOOL, location=location_of(op))
 
     def _messages(self, op: tw.AssertOp | tw.PrintOp) -> Iterator[Node]:
         for number, value in enumerate(op.operands or [None]):

@@ -243,6 +243,16 @@ class Message(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Meet(Node):
+    """Passes `count` barriers with the other cores of a rectangle. `core` gives this one's column and row."""
+
+    count: Expr
+    core: tuple[Expr, ...]
+    rectangle: tuple[int, ...]
+    order: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Carried(Node):
     """What a loop's previous trip left. `varies` lists its free variables, the loop's counter among them."""
 
@@ -378,6 +388,11 @@ class Nest:
     @cached_property
     def bound(self) -> frozenset[str]:
         return frozenset(axis for found in self.nodes for axis in found.binds)
+
+    @cached_property
+    def placed(self) -> tuple[str, ...]:
+        """If cores meet, the axes that number the columns and rows of the mesh. They stay exactly as they are."""
+        return tuple(axis for meet in self.all(Meet)[:1] for place in meet.core for axis in place.variables)
 
     def is_open(self, axis: str) -> bool:
         return self.is_flattened and self.extents.get(axis, 1) > OPEN_EXTENT // 2 and axis in self.bound

@@ -24,7 +24,7 @@ _MOST_POINTS = 1 << 22
 def recover_space(nest: Nest) -> Nest:
     """Before: `A[group_order_m(pid)], B[group_order_n(pid)]`. After: `A[pid_0], B[pid_1]`."""
     for axis in nest.axes:
-        if axis not in nest.lanes and axis not in nest.bound and nest.extents[axis] <= _MOST_POINTS:
+        if axis not in nest.lanes.union(nest.bound, nest.placed) and nest.extents[axis] <= _MOST_POINTS:
             nest = _recover(nest, axis) or nest
     return nest
 

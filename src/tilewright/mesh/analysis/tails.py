@@ -156,7 +156,7 @@ def shrink_axes(nest: Nest) -> Nest:
     for axis in nest.axes:
         binders = [node for node in nest.nodes if axis in node.binds]
         stores = [store for store in nest.nodes if isinstance(store, n.Store | n.Message) and axis in store.free]
-        for limit in _limits(nest, axis):
+        for limit in () if axis in nest.placed else _limits(nest, axis):
             tail = Tail.of(nest, axis, limit)
             unused = all(_is_unused(binder, tail) for binder in binders)
             if unused and all(tail.excludes(store.guards) for store in stores):

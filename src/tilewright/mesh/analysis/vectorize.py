@@ -121,7 +121,7 @@ def _choose(nest: Nest) -> Choice:
     accesses, dots = nest.all(n.Access), nest.all(n.Dot)
     spans = {node.free for node in values}
     scalar = frozenset[str]().union(
-        *(loop.steering for loop in nest.all(n.Loop)), *(d.free for d in nest.all(n.Define))
+        *(loop.steering for loop in nest.all(n.Loop)), *(d.free for d in nest.all(n.Define)), nest.placed
     )
     forced = whole_axes(nest)
     costs: dict[tuple[n.Access, frozenset[str]], tuple[float, bool]] = {}

@@ -8,6 +8,7 @@ from tilewright.mesh.assignment import Assignment
 from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.lowering.elements import lower_define, lower_scalar
 from tilewright.mesh.lowering.fences import insert_fences
+from tilewright.mesh.lowering.meetings import lower_meet
 from tilewright.mesh.lowering.merging import lower_merge
 from tilewright.mesh.lowering.rescaling import lower_rescale
 from tilewright.mesh.lowering.sweeps import Sweeper
@@ -84,6 +85,8 @@ def _lower_step(context: Context, step: Step) -> None:
             lower_scalar(context, step, task)
         case t.Define():
             lower_define(context, step, task)
+        case t.Meet():
+            lower_meet(context, task)
         case t.Test():
             for role in Role:
                 context.code.add(role, p.BreakUnless(context.walker.value(task.condition), location=task.location))

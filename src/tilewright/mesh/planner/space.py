@@ -49,7 +49,7 @@ class Space:
         free = {axis: size for axis, size in self._shareable.items() if splits or axis not in nest.bound}
         ways = [
             factorings(free, side, Technique.FACTORING not in self.without) if pinned is None else [pinned]
-            for pinned, side in zip((pins.x, pins.y), self.machine.grid, strict=True)
+            for pinned, side in zip(self._pinned_ways(), self.machine.grid, strict=True)
         ]
         sizes = {**self.sizes, **{counter: mean for counter, (mean, _) in self.trips.items()}}
         self.layouts = rank_layouts((ways[0], ways[1]), sizes, self.graph, rates, layouts)
@@ -79,6 +79,17 @@ class Space:
     def number(self, variable: str | None) -> int:
         return self._numbers[variable]
 
+    def _pinned_ways(self) -> Sequence[Factors | None]:
+        """Cores that meet are where the kernel put them. They share no loads, since one may be waiting for its turn."""
+        nest, pinned = self.graph.analysis.nest, (self.pins.x, self.pins.y)
+        if not nest.placed:
+            return pinned
+        ways = [tuple((axis, nest.extents[axis]) for axis in place.variables) for place in nest.all(n.Meet)[0].core]
+        if any(pin is not None and tuple(pin) != way for pin, way in zip(pinned, ways, strict=True)):
+            message = "the plan's `x` and `y` differ from the cores that the kernel's clusters take"
+            raise PlanError(message, self.graph.location, hint="leave them out of the plan")
+        return ways
+
     def _may_share(self, axis: str) -> bool:
         """A reduction may be split if nothing that it uses has to happen in order, or a set number of times."""
         analysis = self.graph.analysis
@@ -101,7 +112,7 @@ class Space:
         keeps = [self.number(axis) for axis in self.graph.analysis.parallel if axis not in load.needs]
         kept = None if pin.keep is None else -1 if pin.keep == NO_AXIS else self.number(pin.keep)
         return [
-            _either(r.NONE if load.ordered else _place(pin.share, Share), shares),
+            _either(r.NONE if load.ordered or self.graph.analysis.nest.placed else _place(pin.share, Share), shares),
             _either(_place(pin.sender, Sender), (r.FIRST, r.LAST, *senders)),
             _either(_place(pin.processor, Processor), (r.BY_READER, *processors)),
             _either(pin.depth or self.graph.depths.get(load.location), (2, *self._given(Technique.DEPTHS, 1, 3, 4))),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from tilewright.diagnostics import UnsupportedError
 from tilewright.ir.dialect import dtype_of
 from tilewright.ir.dtypes import DType
+from tilewright.ir.index import ceil_div
 from tilewright.ir.launch import Launch
-from tilewright.machine.formats import Format
+from tilewright.machine.formats import TILE, Format
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import Analysis
 from tilewright.mesh.analysis.atomics import contended_axes
@@ -17,7 +19,7 @@ from tilewright.mesh.options import Accumulate, Options, Storage, Technique
 from tilewright.mesh.tasks.build import Builder
 from tilewright.mesh.tasks.graph import Compute, TaskGraph
 from tilewright.mesh.tasks.legalize import legalize
-from tilewright.mesh.tasks.placement import Placement
+from tilewright.mesh.tasks.placement import Placement, by_core
 from tilewright.mesh.tasks.rescaling import find_rescalings
 from tilewright.mesh.tasks.room import share_out
 from tilewright.mesh.tasks.units import Units
@@ -27,7 +29,8 @@ from tilewright.mesh.tensors import DeviceTensor, Layout
 def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Options) -> TaskGraph:
     analysis = legalize(analysis)
     for wide in (options.accumulate is Accumulate.FP32, True):
-        placement = Placement(analysis, machine, {**_scratch(launch, machine, options), **options.tensors})
+        storage = {**_scratch(launch, machine, options), **options.tensors}
+        placement = Placement(analysis, machine, storage, launch.kernel.per_core)
         builder = Builder(analysis, Units(machine, wide), placement)
         body = tuple(map(builder.effect, analysis.nest.body))
         if wide or not any(_holds_integers(task) for task in builder.tasks if isinstance(task, Compute)):
@@ -47,7 +50,7 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
         tensors=tuple(sorted(placement.tensors, key=lambda tensor: order.index(tensor.name))),
         fidelity=options.fidelity or machine.matrix.fidelity,
         wide_registers=wide,
-        serial=contended_axes(analysis.nest),
+        serial=contended_axes(analysis.nest, launch.kernel.scratch),
         scalars={variable: parameter for variable, parameter in scalars.items() if variable in used},
         location=launch.kernel.location,
         depths=dict(launch.kernel.depths),
@@ -57,9 +60,13 @@ def build_tasks(launch: Launch, analysis: Analysis, machine: Mesh, options: Opti
 
 def _scratch(launch: Launch, machine: Mesh, options: Options) -> dict[str, Storage]:
     """Local buffers stay in L1, unless those of all the programs together would take more than half of it."""
-    size = sum(4 * memory.size for memory in launch.memories if memory.name in launch.kernel.scratch)
+    scratch, per_core, size = launch.kernel.scratch, launch.kernel.per_core, 0
+    for memory in (memory for memory in launch.memories if memory.name in scratch):
+        *outer, rows, columns = by_core(memory).sizes if memory.name in per_core else (memory.size // TILE, TILE)
+        size += math.prod(outer) * ceil_div(rows, TILE) * ceil_div(columns, TILE) * Format.FP32.tile_bytes
     fits = 2 * size <= machine.cores * min(machine.l1.core_bytes, options.l1_budget or machine.l1.core_bytes)
-    return dict.fromkeys(launch.kernel.scratch, Storage(layout=Layout.L1 if fits else Layout.DRAM))
+    layouts = {name: Layout.L1_HEIGHT if name in per_core else Layout.L1 for name in scratch}
+    return {name: Storage(layout=layout if fits else Layout.DRAM) for name, layout in layouts.items()}
 
 
 def _check_room(tensors: Iterable[DeviceTensor], machine: Mesh, launch: Launch) -> None:

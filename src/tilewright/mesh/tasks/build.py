@@ -383,6 +383,8 @@ class Builder:
             return self._primary[node]
         if isinstance(node, n.Loop):
             task = self._loop(node, counters)
+        elif isinstance(node, n.Meet):
+            task = self._add(t.Meet(count=node.count, rectangle=node.rectangle, location=node.location), node)
         elif isinstance(node, n.Store):
             task = self._store(node) if node in self.placement.tilings else self._scalar(node, Want("vector"))
         else:

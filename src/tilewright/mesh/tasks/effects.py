@@ -52,7 +52,7 @@ class Effects:
         if not load.order:
             return None
         stores = [access for access in self._ordered[load.memory.name] if isinstance(access, n.Store)]
-        follows = load in self._looped or any(store.order < load.order for store in stores)
+        follows = load in self._looped or self._nest.placed or any(store.order < load.order for store in stores)
         return Role.WRITER if follows or any(store not in self._placement.tilings for store in stores) else None
 
     def natural_frame(self, value: Node) -> Frame:

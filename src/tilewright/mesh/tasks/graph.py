@@ -241,6 +241,14 @@ class Test(Task):
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
+class Meet(Task):
+    """Passes `count` barriers with the other cores of a rectangle."""
+
+    count: Expr
+    rectangle: tuple[int, ...]
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
 class Outcome(Task):
     """A carry after its loop, which is the one input."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from tilewright.diagnostics import InputError, UnsupportedError
@@ -19,9 +20,18 @@ from tilewright.mesh.options import Storage
 from tilewright.mesh.tensors import DeviceTensor, Layout
 
 
+def by_core(memory: Memory) -> Shape:
+    """The dense view of a memory that has a part for each core, in which no two parts share a page."""
+    cores, *own = memory.views[0].shape
+    sizes = (cores, *[1, 1, *(size for size in own if size > 1)][-max(sum(size > 1 for size in own), 2) :])
+    return Shape(0, sizes, tuple(math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))))
+
+
 class Placement:
-    def __init__(self, analysis: Analysis, machine: Mesh, storage: Mapping[str, Storage]) -> None:
-        self._machine, self._storage = machine, storage
+    def __init__(
+        self, analysis: Analysis, machine: Mesh, storage: Mapping[str, Storage], per_core: Set[str] = frozenset()
+    ) -> None:
+        self._machine, self._storage, self._per_core = machine, storage, per_core
         self._tensors: dict[tuple[str, Shape], DeviceTensor] = {}
         self._dense: dict[str, Shape] = {}
         self.tilings: dict[n.Access, Tiling] = {}
@@ -43,6 +53,9 @@ class Placement:
     def _place(self, memory: Memory, ways: dict[n.Access, list[Tiling]], sizes: dict[n.Access, int]) -> None:
         """A memory that is written has one view. One that is only read has as few as will do."""
         shapes = [*dict.fromkeys(way.shape for found in ways.values() for way in found), dense_shape(memory)]
+        if memory.name in self._per_core:
+            usual = by_core(memory)
+            shapes = [*(shape for shape in shapes if shape.sizes[0] == usual.sizes[0] and shape.sizes[2:]), usual]
         dense = [shape for shape in shapes if self._tensor(memory, shape).is_dense]
 
         def left_out(shape: Shape) -> int:
