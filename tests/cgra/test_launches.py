@@ -5,7 +5,7 @@ import pytest
 
 from tilewright.cgra.alu import code_of, evaluate
 from tilewright.cgra.target import CgraTarget
-from tilewright.diagnostics import KernelError, UnsupportedError
+from tilewright.diagnostics import KernelError
 from tilewright.ir import primitives
 from tilewright.ir.dtypes import DType
 from tilewright.ir.interpreter import interpret
@@ -59,12 +59,6 @@ def test_a_failed_run_changes_nothing(tmp_path):
     with pytest.raises(KernelError, match="outside `y`"):
         CgraTarget(load_fabric("fusion")).compile(failing).run(failing, Effects.ALL)
     assert (failing.arguments["x"] == 1).all() and (failing.arguments["y"] == 1).all()
-
-
-def test_tiles_are_refused(tmp_path):
-    text = GRID.replace("%true =", "%tile = tw.iota : tensor<4xi32>\n%true =")
-    with pytest.raises(UnsupportedError, match="cannot compute on tiles"):
-        CgraTarget(load_fabric("fusion")).compile(launch(kernel(tmp_path, text), 0, 1))
 
 
 @pytest.mark.parametrize("dtype", [DType.I8, DType.I32, DType.I64])

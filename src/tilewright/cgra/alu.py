@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tilewright.cgra.compiled import entry, inlined, inner
+from tilewright.jit import entry, inlined, internal
 from tilewright.machine.fabric import OPERATIONS
 
 _NAMES = [name.upper() for name in ("none", *OPERATIONS, "load", "store", "lut", "halt")]
@@ -65,7 +65,7 @@ def compute(code: int, bits: int, a: int, b: int, p: int) -> int:
     return _integer(code, bits, a, b) if code < Op.FADD else _float(code, bits, a, b)
 
 
-@inner
+@internal
 def _integer(code: int, bits: int, a: int, b: int) -> int:
     x, y = _unsigned(a, bits), _unsigned(b, bits)
     if code == Op.AND:
@@ -97,7 +97,7 @@ def _integer(code: int, bits: int, a: int, b: int) -> int:
     return wrap(quotient if code == Op.DIV else a - quotient * b, bits)
 
 
-@inner
+@internal
 def _float(code: int, bits: int, a: int, b: int) -> int:
     x, y = _real(a, bits), _real(b, bits)
     if code == Op.FSUB:
@@ -121,7 +121,7 @@ def _float(code: int, bits: int, a: int, b: int) -> int:
     return _word(_function(code, np.float32(x), np.float32(y)) if bits == 32 else _function(code, x, y), bits)
 
 
-@inner
+@internal
 def _function(code: int, x: Any, y: Any) -> float:
     """The C library's, in the operands' own precision."""
     if code == Op.FSQRT:

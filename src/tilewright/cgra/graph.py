@@ -50,6 +50,10 @@ class Banks:
     first: int
     count: int
 
+    def meets(self, other: Banks) -> bool:
+        shared = max(self.first, other.first) < min(self.first + self.count, other.first + other.count)
+        return shared and self.group == other.group
+
 
 @dataclass(frozen=True)
 class Access:

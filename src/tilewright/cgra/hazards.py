@@ -11,6 +11,8 @@ from tilewright.cgra.loops.linear import linear
 from tilewright.cgra.loops.nest import Access, Buffer, Loop, Pipeline
 from tilewright.machine.fabric import Fabric
 
+_ALWAYS = frozenset(range(64))
+
 
 def memory_order(
     pipeline: Pipeline, around: Sequence[Loop], nodes: Mapping[int, Access], fabric: Fabric
@@ -38,17 +40,24 @@ def may_overlap(pipeline: Pipeline, around: Sequence[Loop]) -> bool:
 
 def bank_clashes(pipeline: Pipeline, nodes: Mapping[int, Access], fabric: Fabric) -> Iterator[Clash]:
     """The conflicts that can be foreseen, which the mapper must avoid. The banks' arbiters stall for any others."""
-    counter, regular = pipeline.levels[-1].counter, {node: each for node, each in nodes.items() if not each.rare}
-    for (first, a), (second, b) in combinations(regular.items(), 2):
-        if not (isinstance(a.space, Buffer) and isinstance(b.space, Buffer) and a.space.banks == b.space.banks):
+    loop, regular = pipeline.levels[-1], {node: each for node, each in nodes.items() if not each.rare}
+    buffers = {node: each.space for node, each in regular.items() if isinstance(each.space, Buffer)}
+    for (first, a), (second, b) in combinations(buffers.items(), 2):
+        if not a.banks.meets(b.banks):
             continue
-        form, size = linear(a.offset), a.space.dtype.numpy.itemsize
-        gap, turn = form - linear(b.offset), a.space.banks.count * fabric.word_bytes
-        if a.space.banks.count == 1:
-            yield Clash(first, second, frozenset(range(64)))
-        elif a.space is b.space and not gap.terms:
+        form, size = linear(regular[first].offset), a.dtype.numpy.itemsize
+        gap, turn = form - linear(regular[second].offset), a.banks.count * fabric.word_bytes
+        alike = a.banks == b.banks and size == b.dtype.numpy.itemsize
+        in_step = all(factor * size % turn == 0 for factor in gap.terms.values())
+        if a.banks == b.banks and a.banks.count == 1:
+            yield Clash(first, second, _ALWAYS)
+        elif (alike and in_step) if loop.aim else (a is b and not gap.terms):
             # Elements less than a word apart, modulo the banks, are in one bank at least some of the time.
-            apart = [(gap.constant - lag * form.terms.get(counter, 0)) * size % turn for lag in range(64)]
-            yield Clash(
-                first, second, frozenset(lag for lag, n in enumerate(apart) if min(n, turn - n) < fabric.word_bytes)
-            )
+            distance, step = gap.constant + a.origin - b.origin, form.terms.get(loop.counter, 0)
+            apart = [(distance - lag * step) * size % turn for lag in _ALWAYS]
+            lags = (lag for lag, n in zip(_ALWAYS, apart, strict=True) if min(n, turn - n) < fabric.word_bytes)
+            yield Clash(first, second, frozenset(lags))
+        elif (
+            loop.aim and sum(c.banks.meets(a.banks) or c.banks.meets(b.banks) for c in buffers.values()) <= loop.aim.ii
+        ):
+            yield Clash(first, second, _ALWAYS)

@@ -1,6 +1,7 @@
 """The host's program: the loops and scalar code around the pipelines, and the commands that run them.
 
-Commands are queued, so the host runs ahead of the array. It waits only before it needs what is still in flight.
+Commands are queued, so the host runs ahead of the array. Each depends on the earlier ones that touch its part of the
+scratchpad or its memory in DRAM, and the host holds it back until those have finished.
 """
 
 from __future__ import annotations
@@ -11,17 +12,35 @@ from contextlib import contextmanager
 from tilewright.cgra.alu import code_of
 from tilewright.cgra.hazards import may_overlap
 from tilewright.cgra.loops.linear import Linear, linear
-from tilewright.cgra.loops.nest import MOST_TRIPS, Access, Body, Loop, Memory, Pipeline, Transfer, operands, statements
+from tilewright.cgra.loops.nest import (
+    MOST_TRIPS,
+    Access,
+    Body,
+    Buffer,
+    Loop,
+    Memory,
+    Pipeline,
+    Space,
+    Transfer,
+    accesses,
+    operands,
+    statements,
+)
 from tilewright.cgra.loops.values import TRUE, Value, walk, width, word
 from tilewright.cgra.netlist import LEVELS
-from tilewright.cgra.program import Do, Instruction, Program
+from tilewright.cgra.program import Awaited, Do, Instruction, Program
 from tilewright.ir.dtypes import DType
+from tilewright.machine.fabric import Fabric
 
 
-def write_host(program: Program, body: Body, scalars: Mapping[str, Value]) -> None:
-    """Fill in a program that has its configurations, in the order of their pipelines."""
+def write_host(program: Program, body: Body, scalars: Mapping[str, Value], fabric: Fabric, *, flows: bool) -> None:
+    """Fill in a program that has its configurations, in the order of their pipelines.
+
+    Unless it `flows`, DMA and the array take turns.
+    """
+    program.transfers = [each for each in statements(body) if isinstance(each, Transfer)]
     pipelines = [each for each in statements(body) if isinstance(each, Pipeline)]
-    writer = _Writer(program, {pipeline: number for number, pipeline in enumerate(pipelines)})
+    writer = _Writer(program, {pipeline: number for number, pipeline in enumerate(pipelines)}, fabric, flows)
     program.scalars = {name: writer.define(value) for name, value in scalars.items()}
     writer.block(body, ())
     writer.await_array()
@@ -29,11 +48,14 @@ def write_host(program: Program, body: Body, scalars: Mapping[str, Value]) -> No
 
 
 class _Writer:
-    def __init__(self, program: Program, numbers: dict[Pipeline, int]) -> None:
-        self.program, self.numbers = program, numbers
+    def __init__(self, program: Program, numbers: dict[Pipeline, int], fabric: Fabric, flows: bool) -> None:
+        self.program, self.numbers, self.fabric, self.flows = program, numbers, fabric, flows
         self.registers: dict[Value, int] = {}
         self.running: set[Pipeline] = set()
-        self.transferring = False
+        self.moving: set[Transfer | None] = set()
+        """What the DMA engine may still be doing. `None` is a configuration."""
+        self.streaming = False
+        """Whether it may also be filling or draining the idle half of a ping-pong buffer."""
         self.loaded: Pipeline | None = None
         self.overlapping: set[Pipeline] = set()
 
@@ -69,21 +91,24 @@ class _Writer:
                 self.define(value)
         return self.registers[root]
 
+    def values(self, roots: list[Value]) -> None:
+        """Level by level, so that one operation's latency is spent on others."""
+        levels: dict[Value, int] = {}
+        for value in walk(roots, lambda each: each not in self.registers):
+            levels[value] = 0 if value in self.registers else 1 + max((levels[arg] for arg in value.args), default=0)
+        for value in sorted(levels, key=levels.__getitem__):
+            self.value(value)
+
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         if condition is TRUE:
             yield
             return
         skip = self.emit(Do.BRANCH, 0, self.value(condition), self.value(TRUE))
-        registers, running, transferring, loaded = (
-            dict(self.registers),
-            set(self.running),
-            self.transferring,
-            self.loaded,
-        )
+        registers, running, moving, loaded = dict(self.registers), set(self.running), set(self.moving), self.loaded
         yield
         skip.item, self.registers = len(self.program.instructions), registers
-        self.running, self.transferring = self.running | running, self.transferring or transferring
+        self.running, self.moving = self.running | running, self.moving | moving
         self.loaded = loaded if loaded is self.loaded else None
 
     def await_array(self) -> None:
@@ -92,9 +117,32 @@ class _Writer:
         self.running = set()
 
     def await_dma(self) -> None:
-        if self.transferring:
+        if self.moving:
             self.emit(Do.AWAIT_DMA)
-        self.transferring = False
+        self.moving = set()
+
+    def touches(self, transfer: Transfer, space: Space) -> bool:
+        if isinstance(space, Buffer):
+            return not self.flows or space.overlaps(transfer.buffer, self.fabric.word_bytes)
+        return not self.flows or space is transfer.buffer.memory
+
+    def await_transfers(self, spaces: Iterable[Space], *, configuration: bool) -> None:
+        """Those that touch some spaces."""
+        wanted = set(spaces)
+        due = {
+            each
+            for each in self.moving
+            if (any(self.touches(each, space) for space in wanted) if each else configuration or not self.flows)
+        }
+        if due == self.moving and not self.streaming:
+            self.await_dma()
+            return
+        for number, each in enumerate(self.program.transfers):
+            if each in due:
+                self.emit(Do.AWAIT_DMA, item=number, number=Awaited.TRANSFER)
+        if None in due:
+            self.emit(Do.AWAIT_DMA, number=Awaited.CONFIGURATION)
+        self.moving = self.moving - due
 
     def block(self, body: Body, loops: tuple[Loop, ...]) -> None:
         for each in body:
@@ -112,7 +160,7 @@ class _Writer:
         rivals = (each for pipeline in self.running for each in pipeline.body if each.space is access.space)
         if any(each.stores or access.stores for each in rivals):
             self.await_array()
-        self.await_dma()
+        self.await_transfers([access.space], configuration=False)
         form, space = linear(access.offset), self.program.number(access.space)
         target = 0 if access.stores else self.define(access.value)
         with self.when(access.guard if access.stores or isinstance(access.space, Memory) else TRUE):
@@ -122,16 +170,21 @@ class _Writer:
             ).location = access.location
 
     def transfer(self, transfer: Transfer) -> None:
-        a, b, c = (self.value(each) for each in (transfer.start, transfer.rows, transfer.width))
-        self.await_array()
-        self.program.transfers.append(transfer)
-        self.emit(Do.TRANSFER, 0, a, b, c, len(self.program.transfers) - 1)
-        self.transferring |= transfer.direction != "claim"
+        """One that goes aside depends on the trip before, for which the claim at the top of this trip has waited."""
+        a, b, c, at = map(self.value, operands(transfer))
+        used = (each.space for pipeline in self.running for each in pipeline.body)
+        if not transfer.aside and (not self.flows or any(self.touches(transfer, space) for space in used)):
+            self.await_array()
+        if transfer.direction == "claim" and self.flows:
+            self.await_transfers([transfer.buffer], configuration=False)
+        self.emit(Do.TRANSFER, at, a, b, c, self.program.transfers.index(transfer))
+        if transfer.direction != "claim" and not transfer.aside:
+            self.moving.add(transfer)
 
     def configure(self, pipeline: Pipeline) -> None:
         if self.loaded is not pipeline:
             self.emit(Do.CONFIGURE, item=self.numbers[pipeline])
-            self.running, self.transferring, self.loaded = self.running & {pipeline}, True, pipeline
+            self.running, self.moving, self.loaded = self.running & {pipeline}, self.moving | {None}, pipeline
 
     def pipeline(self, pipeline: Pipeline) -> None:
         configuration = self.program.configurations[self.numbers[pipeline]]
@@ -141,11 +194,14 @@ class _Writer:
         with self.when(pipeline.runs):
             self.configure(pipeline)
             # Those that need no work go first, while the loads that the others wait for are under way.
-            for index, value in sorted(enumerate(configuration.cdfg.parameters), key=lambda each: bool(each[1].args)):
+            parameters = sorted(enumerate(configuration.cdfg.parameters), key=lambda each: bool(each[1].args))
+            for index, value in parameters:
+                if value.args:
+                    self.values([each for _, each in parameters])
                 self.emit(Do.PARAMETER, 0, self.value(value), item=index)
             trips = [level.trips or word(MOST_TRIPS, DType.I64) for level in reversed(pipeline.levels)]
             a, b, c = (self.value(each) for each in (*trips, *[word(1, DType.I64)] * (LEVELS - len(trips))))
-            self.await_dma()
+            self.await_transfers((each.space for each in pipeline.body), configuration=True)
             self.emit(Do.EXECUTE, 0, a, b, c, number=pipeline not in self.overlapping)
             self.running.add(pipeline)
             for result, output in zip(results, pipeline.outputs, strict=True):
@@ -173,7 +229,7 @@ class _Writer:
         for result, carry in zip(results, loop.carries, strict=True):
             self.move(result, self.value(carry.initial))
         pipelines = [each for each in statements(loop.body) if isinstance(each, Pipeline)]
-        transfers = any(isinstance(each, Transfer) for each in statements(loop.body))
+        transfers = {each for each in statements(loop.body) if isinstance(each, Transfer) and each.direction != "claim"}
         with self.when(loop.guard & loop.repeats):
             self.hoist(loop)
             if len(pipelines) == 1:
@@ -182,17 +238,20 @@ class _Writer:
                     self.overlapping.add(pipelines[0])
                     self.await_array()
             if not transfers:
-                self.await_dma()
+                self.await_transfers((each.space for each in accesses(loop.body)), configuration=bool(pipelines))
             # What is in flight at the end of a trip is in flight at the start of the next.
-            self.running, self.transferring = self.running | set(pipelines), transfers or len(pipelines) > 1
+            self.running, self.moving = self.running | set(pipelines), self.moving | transfers
+            self.moving |= {None} if len(pipelines) > 1 else set()
             self.loaded = self.loaded if len(pipelines) <= 1 else None
             self.registers |= {carry.variable: result for carry, result in zip(loop.carries, results, strict=True)}
             counter, top = self.define(loop.counter), len(self.program.instructions) + 1
             self.move(counter, 0)
-            outer = dict(self.registers)
+            outer, streaming = dict(self.registers), self.streaming
+            aside = {each for each in transfers if each.aside and each in loop.body}
+            self.streaming = streaming or bool(aside)
             self.block(loop.body, (*loops, loop))
             self.repeat(loop, results, counter, top)
-            self.registers = outer
+            self.registers, self.streaming, self.moving = outer, streaming, self.moving | aside
 
     def repeat(self, loop: Loop, carried: list[int], counter: int, top: int) -> None:
         def assign(values: list[Value]) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from tilewright.cgra.features import Feature
 from tilewright.cgra.netlist import Netlist
 from tilewright.diagnostics import PlanError, suggest
 from tilewright.documents import Record
@@ -68,6 +69,8 @@ class CgraPlan(Record):
 
     format: Literal[1] = 1
     mappings: tuple[StoredMapping | None, ...]
+    features: tuple[Feature, ...] = ()
+    """What the compiler could do to the loops, which decides the graphs that are mapped."""
 
 
 def _numbers(names: Sequence[str], used: Sequence[str], kind: str) -> dict[str, int]:

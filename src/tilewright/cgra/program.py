@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from tilewright.cgra.bits import Words
 from tilewright.cgra.cdfg import Cdfg
-from tilewright.cgra.loops.nest import Buffer, Memory, Space, Transfer
+from tilewright.cgra.loops.nest import Buffer, Loop, Memory, Space, Transfer
 from tilewright.cgra.mapping import Mapping
 from tilewright.diagnostics import Location
 
@@ -25,7 +25,7 @@ class Do(IntEnum):
     BRANCH = 3
     """Go to instruction `item` if `a < b`."""
     TRANSFER = 4
-    """Queue transfer `item` from element `a`, for `b` rows of `c`."""
+    """Queue transfer `item` from element `a`, for `b` rows of `c`, at element `target` of its buffer."""
     CONFIGURE = 5
     """Unless configuration `item` is loaded, wait for the array and queue its words."""
     PARAMETER = 6
@@ -34,10 +34,18 @@ class Do(IntEnum):
     """Queue a run of `a` by `b` by `c` iterations. If `number`, it starts when those before it have finished."""
     AWAIT_ARRAY = 8
     AWAIT_DMA = 9
+    """Wait for what `number` says, which is an `Awaited`."""
     RESULT = 10
     """`target` is the last result of unit `item` in context `number`."""
     GIVE_UP = 11
     """A loop has run for too long."""
+
+
+class Awaited(IntEnum):
+    EVERYTHING = 0
+    TRANSFER = 1
+    """The latest run of transfer `item`."""
+    CONFIGURATION = 2
 
 
 @dataclass
@@ -54,8 +62,8 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Configuration:
-    name: tuple[int, ...]
-    """Its loop's."""
+    loop: Loop
+    """The innermost of those that it runs."""
     cdfg: Cdfg
     mapping: Mapping
     words: Words
@@ -78,6 +86,8 @@ class Program:
     """The register of each run-time argument."""
     spaces: list[Space] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
+    outer_loops: frozenset[int] = frozenset()
+    """The source's loops that hold others. Distribution may leave parts of them innermost."""
 
     @property
     def dram_bytes(self) -> int:

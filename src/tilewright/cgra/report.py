@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from fractions import Fraction
 from math import ceil
 from typing import Any
 
@@ -12,10 +13,12 @@ from tilewright.target import Result
 
 def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
     fabric, program, counters = run.tables.fabric, run.tables.program, run.soc.configurations
-    sources = sorted({each.name[0] for each in program.configurations})
-    loops = [
-        _loop(run, [n for n, each in enumerate(program.configurations) if each.name[0] == source]) for source in sources
-    ]
+    parts: dict[int, list[int]] = {}
+    for number, each in enumerate(program.configurations):
+        for source in (each.loop.name[0], *each.loop.fused):
+            parts.setdefault(source, []).append(number)
+    loops = [_loop(run, parts[source]) for source in sorted(parts) if source not in program.outer_loops]
+    added = [_loop(run, parts[source]) for source in sorted(parts) if source in program.outer_loops]
     stalls, far = int(counters["stalls"].sum()), int(counters["far"].sum())
     busy = {
         "array": int(counters["cycles"].sum()) - stalls,
@@ -32,6 +35,7 @@ def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
         sum(m.size * m.dtype.numpy.itemsize for m in program.bases) / fabric.dma.bytes_per_cycle,
     )
     summary = [("loop", describe_loop(loop)) for loop in loops]
+    summary += [("added", describe_loop(loop)) for loop in added]
     summary.append(
         (
             "array",
@@ -47,7 +51,12 @@ def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
             f"{run.count('host_operations'):,} instructions in {busy['host']:,} cycles, around the array's loops",
         )
     )
-    details = {"loops": loops, "busy_cycles": busy, "host_instructions": run.count("host_operations")}
+    details = {
+        "loops": loops,
+        "added_loops": added,
+        "busy_cycles": busy,
+        "host_instructions": run.count("host_operations"),
+    }
     bound, seconds = ceil(max(work / fabric.pes, data)), run.cycles / fabric.clock_ghz * 1e-9
     bottleneck = max(busy, key=busy.__getitem__)
     return Result(
@@ -56,16 +65,21 @@ def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
 
 
 def _loop(run: Run, numbers: list[int]) -> dict[str, Any]:
-    """A loop that was split takes the sum of its parts' IIs."""
+    """IIs are for one of the source's iterations. A loop that was split takes the sum of its parts'."""
     netlist, counters = run.tables.netlist, run.soc.configurations[numbers]
     parts = [run.tables.program.configurations[number] for number in numbers]
     location = parts[0].cdfg.graph.location
+    copies = [part.loop.aim.copies if part.loop.aim else 1 for part in parts]
+
+    def each_iteration(name: str) -> float:
+        cycles = (getattr(part.mapping if name == "ii" else part, name) for part in parts)
+        total = sum(Fraction(each, count) for each, count in zip(cycles, copies, strict=True))
+        return int(total) if total.denominator == 1 else float(total)
+
     return {
         "line": location.line if location else 0,
-        **{
-            name: sum(getattr(part.mapping if name == "ii" else part, name) for part in parts)
-            for name in ("ii", "res_mii", "rec_mii")
-        },
+        **{name: each_iteration(name) for name in ("ii", "res_mii", "rec_mii")},
+        "unrolled": max(copies),
         "pes": max(part.mapping.pes(netlist) for part in parts),
         "alus": sum(
             node.access is None and node.operation not in ("lut", "halt")
@@ -75,13 +89,16 @@ def _loop(run: Run, numbers: list[int]) -> dict[str, Any]:
         "configurations": len(parts),
         "reconfigured_each_iteration": any(part.alternates for part in parts),
         "levels": min(part.levels for part in parts),
-        "iterations": int(counters["iterations"].max()),
+        "iterations": int((counters["iterations"] * copies).max()),
         "array_cycles": int(counters["cycles"].sum()),
     }
 
 
 def describe_loop(loop: Mapping[str, Any]) -> str:
-    text = f"II {loop['ii']} (resources {loop['res_mii']}, recurrences {loop['rec_mii']}) on {loop['pes']} PEs"
+    ii, resources, recurrences = (f"{round(loop[name], 3):g}" for name in ("ii", "res_mii", "rec_mii"))
+    text = f"II {ii} (resources {resources}, recurrences {recurrences}) on {loop['pes']} PEs"
+    if loop.get("unrolled", 1) > 1:
+        text += f", {loop['unrolled']} iterations at a time"
     if "proven_mii" in loop:
         text += f"; CP-SAT proves that II is at least {loop['proven_mii']}"
     if loop.get("configurations", 1) > 1:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.cgra.compiler import Compiled, compile_launch
 from tilewright.cgra.emit import emit
+from tilewright.cgra.features import EVERY_FEATURE, Features
 from tilewright.cgra.mapper import Search
 from tilewright.cgra.mapping import CgraPlan
 from tilewright.cgra.netlist import Netlist, netlist_of
@@ -26,6 +27,9 @@ class CgraTarget:
     fabric: Fabric
     search: Search = Search()  # noqa: RUF009
     plan: CgraPlan | None = None
+    features: Features = EVERY_FEATURE
+    reassociates: bool = False
+    """Whether the floating-point reductions of scalar loops may be bracketed in any way. A model's always may."""
 
     @property
     def name(self) -> str:
@@ -42,7 +46,10 @@ class CgraTarget:
 
     def compile(self, launch: Launch) -> CgraExecutable:
         netlist = netlist_of(self.fabric)
-        return CgraExecutable(netlist, compile_launch(launch, netlist, self.search, self.plan))
+        features = frozenset(self.plan.features) if self.plan else self.features
+        reassociates = self.reassociates or launch.stage is not None
+        compiled = compile_launch(launch, netlist, self.search, features, self.plan, reassociates=reassociates)
+        return CgraExecutable(netlist, compiled, features)
 
     def estimated_seconds(self, launch: Launch) -> float:
         return self.compile(launch).run(launch, Effects.NONE).seconds
@@ -52,11 +59,12 @@ class CgraTarget:
 class CgraExecutable:
     netlist: Netlist
     compiled: Compiled
+    features: Features
 
     @cached_property
     def plan(self) -> dict[str, Any]:
         mappings = [each.mapping.to_json(self.netlist) for each in self.compiled.program.configurations]
-        return {"format": 1, "mappings": mappings}
+        return {"format": 1, "mappings": mappings, "features": sorted(map(str, self.features))}
 
     @cached_property
     def _tables(self) -> Tables:
@@ -70,7 +78,7 @@ class CgraExecutable:
         for memory, own in zip(launch.memories, self.compiled.nest.memories, strict=True):
             wanted = effects is Effects.ALL or (effects is Effects.INTEGERS and not memory.dtype.is_float)
             if wanted and memory.written and launch.has_contents:
-                launch.contents(memory)[:] = done.contents(own)
+                launch.contents(memory)[:] = done.contents(own).view(memory.dtype.numpy)
         return result_of(launch.kernel.name, done, self.plan)
 
     def emit(self, launch: Launch, directory: Path) -> None:

@@ -6,7 +6,7 @@ import re
 
 from tilewright.cgra.alu import Op
 from tilewright.cgra.loops.nest import Buffer, Space
-from tilewright.cgra.program import Do, Instruction, Program
+from tilewright.cgra.program import Awaited, Do, Instruction, Program
 from tilewright.machine.fabric import Fabric
 
 
@@ -41,6 +41,7 @@ def driver_source(program: Program) -> str:
         f"/* Arguments: {', '.join(map(_name, program.scalars)) or 'none'}. Returns 1 if a loop does not end. */",
     ]
     lines += ["int tw_kernel(uint8_t *dram, const int64_t *arguments) {", "    int loaded = -1;"]
+    lines.append(f"    int64_t queued = 0, configured = 0, tickets[{len(program.transfers) + 1}] = {{0}};")
     arguments = {register: f"arguments[{place}]" for place, register in enumerate(program.scalars.values())}
     for register, number in enumerate(program.registers):
         lines.append(f"    int64_t r{register} = {arguments.get(register) or _number(number)};")
@@ -70,21 +71,23 @@ def _statement(step: Instruction, program: Program) -> str:
     if step.do is Do.TRANSFER:
         transfer = program.transfers[item]
         spaces = f"&space{program.number(transfer.buffer)}, &space{program.number(transfer.buffer.memory)}"
-        shape = f"{a}, {b}, {c}, {transfer.pitch}, {transfer.room}"
-        call = f"tw_transfer({int(transfer.direction == 'out')}, dram, {spaces}, {shape})"
-        return "/* This buffer needs no filling. */" if transfer.direction == "claim" else call
+        shape = f"{a}, {b}, {c}, {transfer.pitch}, {transfer.room}, {target}"
+        call = f"tw_transfer({int(transfer.direction == 'out')}, dram, {spaces}, {shape}), tickets[{item}] = ++queued"
+        return "/* This part of a buffer is put to use as it is. */" if transfer.direction == "claim" else call
     if step.do is Do.APPLY:
         return f"{target} = tw_apply(TW_{Op(item).name}, {step.number}, {a}, {b}, {c})"
     words = f"configuration{item}, sizeof configuration{item} / 8"
+    tickets = {Awaited.TRANSFER.value: f"tickets[{item}]", Awaited.CONFIGURATION.value: "configured"}
     return {
         Do.LOAD: f"{target} = tw_load(dram, &space{item}, {a} + {step.number})",
         Do.STORE: f"tw_store(dram, &space{item}, {a} + {step.number}, {b})",
         Do.BRANCH: f"if ({a} < {b}) goto at{item}",
-        Do.CONFIGURE: f"if (loaded != {item}) tw_await_array(), tw_configure({words}), loaded = {item}",
+        Do.CONFIGURE: f"if (loaded != {item}) tw_await_array(), tw_configure({words}), loaded = {item}, "
+        "configured = ++queued",
         Do.PARAMETER: f"tw_parameter({item}, {a})",
         Do.EXECUTE: f"tw_execute({a}, {b}, {c}, {int(step.number)})",
         Do.AWAIT_ARRAY: "tw_await_array()",
-        Do.AWAIT_DMA: "tw_await_dma()",
+        Do.AWAIT_DMA: f"tw_await_dma(queued - {tickets.get(step.number, 'queued')})",
         Do.RESULT: f"{target} = tw_result({item}, {step.number})",
         Do.GIVE_UP: "return 1",
     }[step.do]

@@ -11,8 +11,8 @@ from tilewright.cgra.graph import Banks
 from tilewright.cgra.loops.nest import Buffer, Memory
 from tilewright.cgra.netlist import Netlist
 
-Demand = Mapping[tuple[int, ...], float]
-"""The accesses that an iteration of each innermost loop makes. Those just outside such a loop count a little."""
+Demand = Mapping[tuple[int, ...], tuple[float, float]]
+"""For each innermost loop, the accesses that it makes in a cycle, and the I/O blocks that they take."""
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Floor:
     """The words in use, by group and bank."""
     traffic: dict[tuple[tuple[int, ...], int, int], float] = field(default_factory=dict)
     """By loop, group and bank."""
-    blocks: Counter[tuple[tuple[int, ...], int]] = field(default_factory=Counter)
+    blocks: dict[tuple[tuple[int, ...], int], float] = field(default_factory=dict)
 
     def copy(self) -> Floor:
         return Floor(self.netlist, self.rows.copy(), dict(self.traffic), self.blocks.copy())
@@ -52,10 +52,11 @@ class Floor:
         top = self._top(banks)
         for bank in range(banks.first, banks.first + banks.count):
             self.rows[banks.group, bank] = top + ceil(words / banks.count)
-            for loop, count in demand.items():
+            for loop, (count, _) in demand.items():
                 key = loop, banks.group, bank
                 self.traffic[key] = self.traffic.get(key, 0) + count / banks.count
-        self.blocks.update({(loop, banks.group): ceil(count) for loop, count in demand.items()})
+        for loop, (_, taken) in demand.items():
+            self.blocks[loop, banks.group] = self.blocks.get((loop, banks.group), 0) + taken
         return Buffer(memory, size, banks, top * banks.count * fabric.word_bytes // element)
 
     def _top(self, banks: Banks) -> int:
@@ -63,9 +64,9 @@ class Floor:
 
     def _cost(self, banks: Banks, demand: Demand) -> tuple[float, ...]:
         blocks = busiest = shared = crowd = 0.0
-        for loop, count in demand.items():
+        for loop, (count, taken) in demand.items():
             others = max(self.traffic.get((loop, banks.group, banks.first + n), 0) for n in range(banks.count))
-            share = (self.blocks[loop, banks.group] + ceil(count)) / self.netlist.blocks[banks.group]
-            blocks, crowd, shared = blocks + ceil(share), crowd + share, shared + others
-            busiest += max(others + count / banks.count, 1)
+            share = (self.blocks.get((loop, banks.group), 0) + taken) / self.netlist.blocks[banks.group]
+            blocks, crowd, shared = blocks + ceil(share - 1e-9), crowd + share, shared + others
+            busiest += max(round(others + count / banks.count, 9), 1)
         return blocks, busiest, shared, banks.count, crowd, self._top(banks)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
+from typing import Any
 
 from tilewright.cgra.extra import require
 from tilewright.cgra.loops.linear import Linear, exactly, linear
@@ -15,6 +16,10 @@ from tilewright.cgra.loops.nest import Access, Loop, Statement
 from tilewright.cgra.loops.values import TRUE, Value, conjuncts
 
 _MOST_OPERATIONS = 200_000
+_RELATIONS = {-1: "<", 0: "=", 1: ">"}
+
+Direction = tuple[int, ...]
+"""For each loop around two accesses, the sign of the second's trip less the first's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +44,32 @@ class Meeting:
         self.varying, self.names = varying, dict[tuple[Value, int], str]()
         self.common = [a for a, b in zip(first.loops, second.loops, strict=False) if a.counter is b.counter]
         self.common = [loop for loop in self.common if loop.counter in varying]
-        offsets = [self._spell(linear(site.access.offset), side) for side, site in enumerate((first, second))]
-        self.facts = [" = ".join(offsets)]
-        for side, site in enumerate((first, second)):
+        self.sites = first, second
+
+    @cached_property
+    def _facts(self) -> list[str]:
+        facts = [" = ".join(self._spell(linear(site.access.offset), side) for side, site in enumerate(self.sites))]
+        for side, site in enumerate(self.sites):
             for loop in site.loops:
                 if loop.trips:
-                    self.facts.append(self._below(self._name(loop.counter, side), loop.trips, side))
+                    facts.append(self._below(self._name(loop.counter, side), loop.trips, side))
             for guard in (site.access.guard, *(loop.guard for loop in site.loops)):
-                self.facts += [fact for test in conjuncts(guard) if (fact := self._test(test, side))]
+                facts += [fact for test in conjuncts(guard) if (fact := self._test(test, side))]
+        return facts
+
+    @cached_property
+    def _is_ruled_out(self) -> bool:
+        """Without isl: the offsets always differ modulo some stride, as those of most unrolled accesses do."""
+        a, b = (linear(site.access.offset) for site in self.sites)
+        gap = (a - b).only(lambda atom: atom.variables.isdisjoint(self.varying))
+        moving = (form.only(lambda atom: not atom.variables.isdisjoint(self.varying)) for form in (a, b * -1))
+        terms = [(atom, factor) for form in (gap, *moving) for atom, factor in form.terms.items()]
+        for stride in {1 << 80, *(abs(factor) for _, factor in terms)}:
+            ends = [sorted(factor * end for end in atom.span) for atom, factor in terms if factor % stride]
+            low, high = (a.constant - b.constant + sum(pair[side] for pair in ends) for side in (0, 1))
+            if high // stride * stride < low:
+                return True
+        return False
 
     def _name(self, atom: Value, side: int) -> str:
         key = atom, side * (not atom.variables.isdisjoint(self.varying))
@@ -56,6 +79,8 @@ class Meeting:
         return " + ".join([str(form.constant), *(f"{n} * {self._name(atom, side)}" for atom, n in form.terms.items())])
 
     def _below(self, name: str, bound: Value, side: int) -> str:
+        if bound.op == "div" and (divisor := bound.args[1].number or 0) > 0:
+            return f"{divisor} * {name} + {divisor} <= {self._spell(exactly(bound.args[0]), side)}"
         if bound.op not in ("min", "max"):
             return f"{name} < {self._spell(exactly(bound), side)}"
         return (
@@ -73,8 +98,11 @@ class Meeting:
 
     def _least(self, expression: str, condition: str) -> int | None:
         """The least value of an expression over the pairs that meet a condition, if there are any."""
+        if self._is_ruled_out:
+            return None
+        known = self._facts
         bounds = [f"{atom.span[0]} <= {name} <= {atom.span[1]}" for (atom, _), name in self.names.items()]
-        facts = " and ".join([*self.facts, *bounds, f"({condition})", f"d = {expression}"])
+        facts = " and ".join([*known, *bounds, f"({condition})", f"d = {expression}"])
         return _least(f"{{ [{', '.join(['d', *self.names.values()])}] : {facts} }}")
 
     def happens(self) -> bool:
@@ -91,6 +119,17 @@ class Meeting:
             condition = f"{step} > 0 or ({step} = 0 and ({condition}))"
         return self._least("0", condition) is not None
 
+    def directions(self, known: Direction = ()) -> Iterator[Direction]:
+        """All that begin with `known`."""
+        tests = [f"{step} {_RELATIONS[sign]} 0" for step, sign in zip(self._steps(), known, strict=False)]
+        if self._least("0", " and ".join(tests) or "true") is None:
+            return
+        if len(known) == len(self.common):
+            yield known
+            return
+        for sign in _RELATIONS:
+            yield from self.directions((*known, sign))
+
     def least_distance(self, low: int, high: int) -> int | None:
         """In iterations of the loops taken as one. All but the outermost must have constant trip counts."""
         terms, weight = [], 1
@@ -101,12 +140,18 @@ class Meeting:
         return None if distance is None else max(distance, low)
 
 
-@lru_cache(maxsize=1 << 12)
+@cache
+def _context() -> Any:
+    context = require("islpy").Context()
+    context.set_max_operations(_MOST_OPERATIONS)
+    return context
+
+
+@lru_cache(maxsize=1 << 14)
 def _least(text: str) -> int | None:
     """The search asks the same questions of each variant of a loop. One that is too hard gets the safe answer, 0."""
-    isl = require("islpy")
-    context = isl.Context()
-    context.set_max_operations(_MOST_OPERATIONS)
+    isl, context = require("islpy"), _context()
+    context.reset_operations()
     try:
         points = isl.Set.read_from_str(context, text)
         return None if points.is_empty() else int(points.dim_min_val(0).to_python())

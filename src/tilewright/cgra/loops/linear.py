@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from tilewright.cgra.loops.values import Span, Value, cast, make, walk, width, word
 from tilewright.ir.dtypes import DType
@@ -32,7 +32,7 @@ class Linear:
         """Some of the terms, without the constant."""
         return Linear(0, {atom: factor for atom, factor in self.terms.items() if keep(atom)})
 
-    @property
+    @cached_property
     def span(self) -> Span:
         ends = [sorted(factor * end for end in atom.span) for atom, factor in self.terms.items()]
         return self.constant + sum(low for low, _ in ends), self.constant + sum(high for _, high in ends)

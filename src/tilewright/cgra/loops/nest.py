@@ -5,7 +5,7 @@ A statement whose guard is false leaves its results undefined. A load from outsi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,6 +18,7 @@ MOST_TRIPS = 1 << 25
 """How often a `while` loop may repeat before it is taken never to end."""
 
 Rewrite = Callable[[Value], Value]
+_ZERO = word(0, DType.I32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Memory:
     size: int
     temporary: bool = False
     """Whether nothing reads it before it is written, nor after the loops that use it."""
+    internal: bool = False
+    """Whether it is the compiler's own, so that its contents matter neither before the launch nor after it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,14 @@ class Buffer:
     @property
     def dtype(self) -> DType:
         return self.memory.dtype
+
+    def overlaps(self, other: Buffer, word_bytes: int) -> bool:
+        (a, b), (c, d) = self._rows(word_bytes), other._rows(word_bytes)
+        return self.banks.meets(other.banks) and a < d and c < b
+
+    def _rows(self, word_bytes: int) -> tuple[int, int]:
+        element, row = self.dtype.numpy.itemsize, self.banks.count * word_bytes
+        return self.origin * element // row, -(-(self.origin + self.size) * element // row)
 
 
 Space = Memory | Buffer
@@ -81,6 +92,16 @@ class Carry:
         return replace(self, initial=rewrite(self.initial), next=rewrite(self.next), final=rewrite(self.final))
 
 
+@dataclass(frozen=True)
+class Aim:
+    """What the search expects of an innermost loop that it has transformed."""
+
+    ii: int
+    joins: int
+    copies: int
+    """The source's iterations in each of its own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Loop:
     """Counts from 0. Without `trips`, it ends after the first trip in which `proceed` is false."""
@@ -96,6 +117,13 @@ class Loop:
     proceed: Value = TRUE
     alternates: bool = False
     """Whether the host runs it, and gives the array each trip's work in parts."""
+    reassociates: bool = False
+    """Whether its floating-point reductions may be bracketed in any way."""
+    is_tile: bool = False
+    """Whether each trip's data are meant to be staged by themselves."""
+    fused: tuple[int, ...] = ()
+    """The other source loops whose work it has taken in."""
+    aim: Aim | None = None
 
     @cached_property
     def defined(self) -> frozenset[Value]:
@@ -144,6 +172,10 @@ class Transfer:
     width: Value
     pitch: int
     room: int
+    at: Value = _ZERO
+    """Where in the buffer the first row goes."""
+    aside: bool = False
+    """Whether it moves the half of a ping-pong buffer that this trip of its loop does not use."""
 
 
 Statement = Access | Loop | Pipeline | Transfer
@@ -180,7 +212,7 @@ def operands(statement: Statement) -> list[Value]:
         case Access():
             return [statement.offset, statement.guard, *[statement.value] * statement.stores]
         case Transfer():
-            return [statement.start, statement.rows, statement.width]
+            return [statement.start, statement.rows, statement.width, statement.at]
         case Loop():
             carried = [value for each in statement.carries for value in (each.initial, each.next, each.final)]
             return [statement.guard, statement.trips or statement.proceed, *carried]
@@ -189,6 +221,11 @@ def operands(statement: Statement) -> list[Value]:
         *(value for carry in statement.carries for value in (carry.initial, carry.next)),
         *(value for output in statement.outputs for value in (output.initial, output.final)),
     ]
+
+
+def free_variables(body: Sequence[Statement]) -> set[Value]:
+    used = set[Value]().union(*(value.variables for each in statements(body) for value in operands(each)))
+    return used - set(defined(body))
 
 
 def rewritten_access(access: Access, rewrite: Rewrite) -> Access:
@@ -217,9 +254,15 @@ def rewritten(body: Sequence[Statement], rewrite: Rewrite) -> Body:
     )
 
 
-def pruned(body: Body) -> Body:
-    """Without the loads, carried values and loops that no store depends on."""
-    live: set[Value] = set()
+def with_accesses(body: Body, changes: Mapping[Statement, Access]) -> Body:
+    return tuple(
+        replace(e, body=with_accesses(e.body, changes)) if isinstance(e, Loop) else changes.get(e, e) for e in body
+    )
+
+
+def pruned(body: Body, kept_values: Iterable[Value] = ()) -> Body:
+    """Without the loads, carried values and loops that no store depends on, nor any of `kept_values`."""
+    live = set(kept_values)
     while True:
         before, kept = len(live), _needed(body, live)
         if len(live) == before:
@@ -279,7 +322,8 @@ def format_nest(body: Body) -> str:
             place, guard = f"{each.space.name}[{of(each.offset)}]", f" if {of(each.guard)}" * (each.guard is not TRUE)
             lines.append(indent + " = ".join([place, of(each.value)][:: 1 if each.stores else -1]) + guard)
         elif isinstance(each, Transfer):
-            lines.append(f"{indent}dma {each.direction} {each.buffer.name}({of(each.start, each.rows, each.width)})")
+            shape, aside = f"[{of(each.at)}]({of(each.start, each.rows, each.width)})", " aside" * each.aside
+            lines.append(f"{indent}dma {each.direction} {each.buffer.name}{shape}{aside}")
         else:
             levels, runs = ([each], each.guard) if isinstance(each, Loop) else (list(each.levels), each.runs)
             counts = [f"{of(level.counter)} < {of(level.trips) if level.trips else '?'}" for level in levels]

@@ -24,5 +24,5 @@ def strip_mine(loop: Loop, length: int) -> Loop:
         between, result = variable("carried", carry.result.dtype), variable("result", carry.result.dtype)
         outer.append(Carry(between, carry.initial, result, result, carry.result))
         carries.append(replace(carry, initial=between, result=result))
-    inner = replace(inner, counter=counter, trips=trips, carries=tuple(carries), guard=TRUE)
-    return replace(loop, counter=strip, trips=strips, carries=tuple(outer), body=(inner,))
+    inner = replace(inner, counter=counter, trips=trips, carries=tuple(carries), guard=TRUE, is_tile=False)
+    return replace(loop, counter=strip, trips=strips, carries=tuple(outer), body=(inner,), aim=None)

@@ -138,6 +138,8 @@ def _simpler(op: str, dtype: DType, a: Value, b: Value = FALSE, p: Value = FALSE
         return a if op == "and" else b
     if op == "and" and (mask := b.number) and mask & (mask + 1) == 0 and a.span[0] >= 0 and a.span[1] <= mask:
         return a
+    if op in ("rem", "urem") and a.span[0] >= 0 and a.span[1] < b.span[0]:
+        return a
     if op in ("min", "max") and (a.span[1] <= b.span[0] or b.span[1] <= a.span[0]):
         return a if (a.span[1] <= b.span[0]) == (op == "min") else b
     if op == "sub" and (a is b or b.number is not None or (a.op == "add" and b in a.args)):

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from itertools import product
+from functools import reduce
+from itertools import pairwise, product
+from math import prod
+
+import numpy as np
 
 from tilewright.cgra.loops.dependences import Meeting, Site
 from tilewright.cgra.loops.linear import Linear, linear
-from tilewright.cgra.loops.nest import Memory
+from tilewright.cgra.loops.nest import Loop, Memory, statements
 from tilewright.cgra.loops.values import TRUE, Value, cast, make, word
 from tilewright.ir.dtypes import DType
+
+_MOST = 1 << 20
+"""Elements. No larger window is looked at closely, since it will not be staged whole."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,21 @@ class Window:
     """Whether it is the whole memory only because nothing narrower could be proved."""
     overwritten: bool = False
 
+    @property
+    def is_written(self) -> bool:
+        return any(site.access.stores for site in self.sites)
+
+    def meets(self, other: Window, shift: int = 0) -> bool:
+        """Whether the boxes may share an element, when the other has moved by `shift`."""
+        gap = linear(other.start) - linear(self.start)
+        if gap.terms:
+            return True
+        own, theirs = (np.arange(each.size // each.room) * each.pitch for each in (self, other))
+        theirs += gap.constant + shift
+        return bool(
+            (np.searchsorted(own, theirs + other.room) > np.searchsorted(own + self.room, theirs, "right")).any()
+        )
+
 
 def windows(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> list[Window]:
     """Accesses that move together share a window. Windows may overlap if no value passes from one to another."""
@@ -41,12 +63,12 @@ def windows(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> list[
         tied = [
             key
             for key, group in groups.items()
-            if group[0] in written or any(_feeds(a, b, found, varying) for a, b in product(stores, group))
+            if group[0] in written or any(feeds(a, b, found, varying) for a, b in product(stores, group))
         ]
         merged = {site for key in tied for site in groups.pop(key)}
-        return [_window(memory, group, varying) for group in ([s for s in found if s in merged], *groups.values())]
-    apart = [_window(memory, group, varying) for group in groups.values()]
-    together = _window(memory, found, varying) if len(apart) > 1 else apart[0]
+        return [window_of(memory, group, varying) for group in ([s for s in found if s in merged], *groups.values())]
+    apart = [window_of(memory, group, varying) for group in groups.values()]
+    together = window_of(memory, found, varying) if len(apart) > 1 else apart[0]
     return [together] if together.size <= sum(window.size for window in apart) else apart
 
 
@@ -58,11 +80,11 @@ def copied(memory: Memory, parts: Sequence[Window], varying: Set[Value], most: i
         for place, site in enumerate(part.sites):
             shares.setdefault(sum(other.loops == site.loops for other in part.sites[:place]) // most, []).append(site)
         whole = len(shares) == 1 or any(site.access.stores for site in part.sites)
-        copies += [part] if whole else [_window(memory, share, varying) for share in shares.values()]
+        copies += [part] if whole else [window_of(memory, share, varying) for share in shares.values()]
     return copies
 
 
-def _feeds(store: Site, other: Site, found: Sequence[Site], varying: Set[Value]) -> bool:
+def feeds(store: Site, other: Site, found: Sequence[Site], varying: Set[Value]) -> bool:
     above = found.index(store) < found.index(other)
     return Meeting(store, other, varying).happens_in_order(first_is_above=above)
 
@@ -71,7 +93,7 @@ def _fixed(site: Site, varying: Set[Value]) -> Linear:
     return linear(site.access.offset).only(lambda atom: atom.variables.isdisjoint(varying))
 
 
-def _window(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> Window:
+def window_of(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> Window:
     fixed = _fixed(found[0], varying)
     for site in found:
         theirs = _fixed(site, varying).terms
@@ -94,10 +116,22 @@ def _window(memory: Memory, found: Sequence[Site], varying: Set[Value]) -> Windo
         best = Window(
             found, offsets, (fixed + Linear(low)).value, one, width, 0, size.span[0], size.span[0], False, filled
         )
-    for pitch in sorted({abs(factor) for form in moving for factor in form.terms.values()} - {1}):
+    pitches = {abs(factor) for form in moving for factor in form.terms.values()}
+    if any(isinstance(each, Loop) and each.aim for each in statements(found[0].loops[-1:])):
+        pitches |= _unrolled_pitches(sorted({form.constant for form in moving}))
+    for pitch in sorted(pitches - {1}):
         box = _box(found, fixed, moving, pitch, varying)
         best = box if box and 2 * box.size <= best.size else best
     return best
+
+
+def _unrolled_pitches(starts: Sequence[int]) -> set[int]:
+    """Unrolling turns a loop's stride into constants. It shows as the first gap that is wider than all before it."""
+    pitches, widest = set(), 1
+    for before, start in pairwise(starts):
+        pitches |= {start - starts[0]} if start - before > widest else set()
+        widest = max(widest, start - before)
+    return pitches
 
 
 def _box(
@@ -146,13 +180,18 @@ def _is_known(counter: Value, trips: Value, varying: Set[Value]) -> bool:
 
 
 def _overwrites(found: Sequence[Site], forms: Sequence[Linear], size: int, varying: Set[Value]) -> bool:
-    """Whether a lone store is sure to write all `size` elements."""
-    site, reached = found[0], 1
-    loops = [loop for loop in site.loops if loop.counter in varying]
-    trips = {loop.counter: loop.trips and loop.trips.number for loop in loops}
-    if len(found) > 1 or not site.access.stores or not all(trips.values()):
-        return False
-    for atom, factor in sorted(forms[0].terms.items(), key=lambda term: abs(term[1])):
-        reached *= (trips.get(atom) or 0) * (abs(factor) == reached)
-    low, high = forms[0].span
-    return reached == size == high - low + 1 and {site.access.guard, *(loop.guard for loop in loops)} == {TRUE}
+    """Whether there are only stores, and they are sure to write `size` elements in a row."""
+    written = []
+    for site, form in zip(found, forms, strict=True):
+        loops = [loop for loop in site.loops if loop.counter in varying]
+        trips = {loop.counter: (loop.trips and loop.trips.number) or 0 for loop in loops}
+        counts, guards = (
+            [trips.get(atom, 0) for atom in form.terms],
+            {site.access.guard, *(each.guard for each in loops)},
+        )
+        if not (site.access.stores and all(trips.values()) and guards == {TRUE} and 0 < prod(counts) <= size <= _MOST):
+            return False
+        steps = (np.arange(count) * factor for count, factor in zip(counts, form.terms.values(), strict=True))
+        written.append(np.ravel(reduce(np.add.outer, steps, np.array(form.constant))))
+    elements = np.unique(np.concatenate(written))
+    return bool(len(elements) == size == elements[-1] - elements[0] + 1)

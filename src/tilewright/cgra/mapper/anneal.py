@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from tilewright.cgra.compiled import entry, inlined, inner
 from tilewright.cgra.mapper.problem import FAR, LAGS, ORDER, Problem, Routes
 from tilewright.ir.dtypes import Array
+from tilewright.jit import entry, inlined, internal
 
 _COLD = 0.12
 
@@ -43,7 +43,7 @@ def _gap(routes: Routes, problem: Problem, units: Array, index: int, ii: int) ->
     return gap
 
 
-@inner
+@internal
 def pick_unit(routes: Routes, problem: Problem, units: Array, node: int) -> int:
     """Any unit that can run the node: the nearest of a few to where it is, or to where a neighbour is."""
     start, anchor = problem.choice_start[node], units[node]
@@ -59,7 +59,7 @@ def pick_unit(routes: Routes, problem: Problem, units: Array, node: int) -> int:
     return best
 
 
-@inner
+@internal
 def pick_time(routes: Routes, problem: Problem, units: Array, times: Array, node: int, ii: int) -> int:
     """A start between the node's operands and its users. If there is none, one side or the other is left late."""
     low, high = -FAR * FAR, FAR * FAR
@@ -80,7 +80,7 @@ def pick_time(routes: Routes, problem: Problem, units: Array, times: Array, node
     return min(max(now, low), high) if below(3) == 0 else low + below(high - low + 1)
 
 
-@inner
+@internal
 def _cost(routes: Routes, problem: Problem, units: Array, times: Array, node: int, ii: int, fine: float) -> float:
     total = fine * clashes(problem, times, node, ii)
     for place in range(problem.incident_start[node], problem.incident_start[node + 1]):

@@ -9,12 +9,13 @@ import math
 
 import numpy as np
 
-from tilewright.cgra.compiled import entry, inlined, inner
 from tilewright.cgra.mapper.anneal import below, clashes, pick_time, pick_unit
 from tilewright.cgra.mapper.problem import Problem, Routes
 from tilewright.cgra.mapper.route import State, commit, occupy, route
+from tilewright.jit import entry, inlined, internal
 
 _TRIES = 3
+LOST = 1 << 20
 _HEAT = 0.6
 
 
@@ -23,7 +24,7 @@ def _crowded(routes: Routes, state: State, cell: int, time: int) -> bool:
     return bool(state.crowd[cell, time % state.period] > routes.capacity[cell])
 
 
-@inner
+@internal
 def _is_faulty(routes: Routes, problem: Problem, state: State, index: int) -> bool:
     edge = problem.edges[index]
     if (
@@ -41,7 +42,7 @@ def _is_faulty(routes: Routes, problem: Problem, state: State, index: int) -> bo
     return False
 
 
-@inner
+@internal
 def _seat(routes: Routes, problem: Problem, state: State, node: int, sign: int) -> float:
     price = 3 * occupy(routes, state, state.units[node], state.times[node], -1 - node, sign)
     return float(price + sign * 3 * (2 + state.pressure[0]) * clashes(problem, state.times, node, state.ii))
@@ -55,7 +56,7 @@ def _copy(state: State, source: int, target: int) -> None:
             state.paths[target, step, field] = state.paths[source, step, field]
 
 
-@inner
+@internal
 def _edges(routes: Routes, problem: Problem, state: State, node: int, other: int, action: int) -> float:
     """Over the edges of two nodes: 0 saves and lifts their routes, 1 makes new ones, 2 lifts those, 3 restores."""
     change, spare = 0.0, len(problem.edges)
@@ -75,14 +76,14 @@ def _edges(routes: Routes, problem: Problem, state: State, node: int, other: int
     return change
 
 
-@inner
+@internal
 def _reseat(routes: Routes, problem: Problem, state: State, node: int, unit: int, time: int) -> float:
     change = _seat(routes, problem, state, node, -1)
     state.units[node], state.times[node] = unit, time
     return change + _seat(routes, problem, state, node, 1)
 
 
-@inner
+@internal
 def _try_move(routes: Routes, problem: Problem, state: State, node: int) -> None:
     units, times = state.units, state.times
     unit_was, time_was = units[node], times[node]
@@ -110,17 +111,20 @@ def _try_move(routes: Routes, problem: Problem, state: State, node: int) -> None
         _edges(routes, problem, state, node, other, 3)
 
 
-@inner
+@internal
 def _is_misplaced(routes: Routes, problem: Problem, state: State, node: int) -> bool:
     crowded = _crowded(routes, state, state.units[node], state.times[node])
     return crowded or clashes(problem, state.times, node, state.ii) > 0
 
 
 @entry
-def negotiate(routes: Routes, problem: Problem, state: State, searches: int, seed: int) -> int:
-    """Returns the fewest faults seen, which is 0 once the state is a legal mapping. Stops after `searches` routes."""
+def negotiate(routes: Routes, problem: Problem, state: State, searches: int, steps: int, seed: int) -> int:
+    """Returns the fewest faults seen, which is 0 once the state is a legal mapping.
+
+    Stops after `searches` routes. If they take more than `steps` between them, it returns `LOST`.
+    """
     np.random.seed(seed)
-    nodes, edges, fewest = len(state.units), len(problem.edges), 1 << 20
+    nodes, edges, fewest = len(state.units), len(problem.edges), LOST
     state.pressure[0] = 1.0
     for node in range(nodes):
         _seat(routes, problem, state, node, 1)
@@ -130,6 +134,8 @@ def negotiate(routes: Routes, problem: Problem, state: State, searches: int, see
     for _ in range(searches // 8):
         faults = 0
         for index in range(edges):
+            if state.pressure[2] > steps:
+                return LOST
             if _is_faulty(routes, problem, state, index):
                 faults += 1
                 state.blame[index] += 0.3 * (state.lengths[index] < 0)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.cgra.compiled import inlined, inner
 from tilewright.cgra.mapper.problem import ANY_PORT, ORDER, Problem, Routes
 from tilewright.ir.dtypes import Array
+from tilewright.jit import inlined, internal
 
 STEPS = 96
 """The most wires in a route."""
@@ -43,6 +43,7 @@ class State(NamedTuple):
     """The history of each edge's lateness."""
     pooled: Array
     pressure: Array
+    """The price of crowding, the searches so far, and the steps that they have taken."""
     best: Array
     parent: Array
     heap: Array
@@ -54,7 +55,7 @@ def new_state(routes: Routes, problem: Problem, units: Array, times: Array, ii: 
         *(units, times, ii, period),
         *(np.zeros((*cells, _SHARERS), np.int64), np.zeros((*cells, _SHARERS), np.int32), np.zeros(cells, np.int32)),
         *(np.zeros(cells), np.zeros((rows, STEPS, 2), np.int32), np.zeros(rows, np.int32), np.zeros(rows, np.int32)),
-        *(np.zeros(rows), np.zeros((len(units), 2), np.int32), np.zeros(2)),
+        *(np.zeros(rows), np.zeros((len(units), 2), np.int32), np.zeros(3)),
         *(
             np.zeros((_SPAN * len(routes.wires), 2)),
             np.zeros(_SPAN * len(routes.wires), np.int32),
@@ -83,7 +84,7 @@ def _quote(routes: Routes, state: State, cell: int, slot: int, key: int) -> floa
     return _price(routes, state, cell, slot) + (1e4 if state.crowd[cell, slot] >= _SHARERS - 2 else 0.0)
 
 
-@inner
+@internal
 def occupy(routes: Routes, state: State, cell: int, time: int, key: int, sign: int) -> float:
     """Take a cell, or with a `sign` of -1 give it back. Returns the change in the total price."""
     slot = time % state.period
@@ -112,7 +113,7 @@ def _pool_price(routes: Routes, state: State, node: int, bit: int, more: int) ->
     return float(0.05 * total + (1 + state.pressure[0]) * max(total - routes.pools[state.units[node], bit], 0))
 
 
-@inner
+@internal
 def commit(routes: Routes, problem: Problem, state: State, index: int, sign: int) -> float:
     """Take everything that an edge's route needs, or give it back. Returns the change in the total price."""
     edge, wait = problem.edges[index], state.waits[index]
@@ -158,13 +159,14 @@ def _pop(heap: Array, size: int) -> int:
     return int(top)
 
 
-@inner
+@internal
 def _reach(
     routes: Routes, problem: Problem, state: State, index: int, size: int, origin: int, to: int, age: int, cost: float
 ) -> int:
     """Offer the search a wire, `age` cycles after the result is ready. Returns the size of the heap."""
     edge, wire, count = problem.edges[index], routes.wires[to], len(routes.wires)
     unit, ready = state.units[edge.target], state.times[edge.source] + edge.latency
+    state.pressure[2] += 1
     left = state.times[edge.target] + edge.distance * state.ii - ready - age
     arrives = wire.unit == unit and (wire.port == edge.port or (edge.port == ANY_PORT and not wire.bit))
     if left < routes.wire_cycles[unit, to] or age >= _SPAN or size == _HEAP or (wire.bit and not edge.bit):
@@ -189,7 +191,7 @@ def _reach(
     return size + 1
 
 
-@inner
+@internal
 def route(routes: Routes, problem: Problem, state: State, index: int) -> None:
     """Find the cheapest route for an edge that has none, without taking it."""
     edge, count = problem.edges[index], len(routes.wires)

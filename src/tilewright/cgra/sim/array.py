@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from tilewright.cgra.alu import Op, compute, wrap
-from tilewright.cgra.compiled import inlined, inner
 from tilewright.cgra.graph import Accumulation
 from tilewright.cgra.netlist import LEVELS, A, B, C, E, P
 from tilewright.cgra.sim.tables import FLAGS, PORTS, Event, Fault, Soc
+from tilewright.jit import inlined, internal
 
 
 @inlined
@@ -74,7 +74,7 @@ def _issue(soc: Soc, configuration: Any) -> None:
         soc.values[level * ring + place], soc.values[(LEVELS + level) * ring + place] = first > level, last > level
     for index in range(configuration.parameters):
         soc.values[(FLAGS + index) * ring + place] = soc.parameters[state.issued & slots, index]
-    soc.tokens[place] = 1 + 4 * first + 16 * last
+    soc.tokens[place] = 1 + 4 * first + 16 * last + 64 * command.queued
     configuration.iterations += 1
     if last < LEVELS:
         state.counters[last] += 1
@@ -110,6 +110,8 @@ def _access(soc: Soc, index: int, beat: int, token: int) -> int:
         )
         state.dram_bytes += state.burst
         return -1
+    if inside and soc.settled[place >> state.word_shift] > token >> 6:
+        state.fault = Fault.HAZARD
     bank = place >> state.bank_shift
     soc.busy[bank, 1] = soc.busy[bank, 1] + 1 if soc.busy[bank, 0] == state.now else 1
     soc.busy[bank, 0] = state.now
@@ -135,7 +137,7 @@ def _operate(soc: Soc, op: Any, beat: int) -> None:
             op.result = wrap(compute(op.code, op.bits, a, b, p), 8 << soc.state[0].word_shift)
 
 
-@inner
+@internal
 def advance(soc: Soc, until: int, retired: int) -> None:
     """Run every cycle that starts before `until`, but stop once so many commands have retired."""
     state, mask = soc.state[0], len(soc.tokens) - 1
@@ -143,6 +145,7 @@ def advance(soc: Soc, until: int, retired: int) -> None:
         return
     configuration, began = soc.configurations[state.loaded], state.now
     end_turn, end_phase = divmod(configuration.length - 1, configuration.ii)
+    until = min(until, state.limit)
     while state.now < until and state.retired < retired and not state.fault:
         phase, busiest, far = state.phase, 1, 0
         if phase == 0:
@@ -161,7 +164,7 @@ def advance(soc: Soc, until: int, retired: int) -> None:
         cycles = max(busiest, far * state.far_cycles)
         state.now += cycles
         configuration.stalls, configuration.far = configuration.stalls + cycles - 1, configuration.far + far
-        if phase == end_phase and soc.tokens[state.beat - end_turn & mask] >> 4 == LEVELS:
+        if phase == end_phase and soc.tokens[state.beat - end_turn & mask] >> 4 & 3 == LEVELS:
             soc.commands[state.retired & len(soc.commands) - 1].finished = state.now
             record(soc, Event.RETIRE, state.now, 0, 0, 0)
             state.retired += 1
@@ -169,3 +172,5 @@ def advance(soc: Soc, until: int, retired: int) -> None:
         if state.phase == configuration.ii or state.retired == state.pushed:
             state.phase, state.beat = 0, state.beat + 1
     configuration.cycles += state.now - began
+    if state.now >= state.limit and not state.fault:
+        state.fault = Fault.LIMIT

@@ -35,7 +35,7 @@ class Run:
 def dram_image(program: Program, nest: Nest, launch: Launch) -> Array:
     image = np.zeros(program.dram_bytes, np.int8)
     for memory, own in zip(launch.memories if launch.has_contents else (), nest.memories, strict=False):
-        image[program.bases[own] :].view(own.dtype.numpy)[: own.size] = launch.contents(memory)
+        image[program.bases[own] :].view(memory.dtype.numpy)[: own.size] = launch.contents(memory)
     return image
 
 
@@ -50,6 +50,7 @@ def simulate(tables: Tables, nest: Nest, launch: Launch, events: int = 0) -> Run
     for name, number in scalar_words(nest, launch).items():
         host.registers[tables.program.scalars[name]] = number
     done = Run(tables, soc, run(soc, host))
+    assert done.count("fault") != Fault.HAZARD, "the host's program does not wait for a command that it depends on"
     if failed := int(done.contents(nest.failures)[0]):
         text, location = nest.assertions[failed - 1]
         message = f"an assertion failed: {text}" if text else "an assertion failed"
@@ -61,7 +62,6 @@ def simulate(tables: Tables, nest: Nest, launch: Launch, events: int = 0) -> Run
 
 def _diagnosis(done: Run) -> KernelError:
     fault, where, program = Fault(done.count("fault")), done.count("where"), done.tables.program
-    assert fault is not Fault.HAZARD, "the host's program does not wait for a command that it depends on"
     if fault is Fault.ARRAY_STORE:
         configuration, node = done.tables.nodes[where]
         space, location = configuration.cdfg.accesses[node].space, configuration.cdfg.accesses[node].location

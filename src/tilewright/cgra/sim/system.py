@@ -1,7 +1,8 @@
 """The host and the DMA engine. The host issues one instruction a cycle, in order, when its operands are ready.
 
 A transfer moves its data when it is queued, and its time is worked out then. That is safe only if the program waits
-where it should, so every command checks that what it needs has finished.
+where it should, so each word of the scratchpad remembers when its last transfer finishes: an access by the host before
+then, or by a command that was queued before then, is a fault.
 """
 
 from __future__ import annotations
@@ -9,10 +10,10 @@ from __future__ import annotations
 from typing import Any
 
 from tilewright.cgra.alu import compute, wrap
-from tilewright.cgra.compiled import entry, inlined, inner
-from tilewright.cgra.program import Do
+from tilewright.cgra.program import Awaited, Do
 from tilewright.cgra.sim.array import advance, locate, read, record, write
 from tilewright.cgra.sim.tables import Event, Fault, Host, Soc
+from tilewright.jit import entry, inlined, internal
 
 _FOREVER = 1 << 62
 _IN, _OUT = 0, 1
@@ -36,33 +37,38 @@ def _queue(soc: Soc, host: Host, now: int, cycles: int) -> int:
     return now
 
 
-@inner
-def _transfer(soc: Soc, host: Host, transfer: Any, start: int, rows: int, width: int, now: int) -> int:
+@internal
+def _transfer(soc: Soc, host: Host, transfer: Any, start: int, rows: int, width: int, at: int, now: int) -> int:
     state, buffer, memory = soc.state[0], soc.spaces[transfer.buffer], soc.spaces[transfer.memory]
-    moved, buffer.low, buffer.high = 0, buffer.size, 0
+    advance(soc, now, state.pushed)
+    moved, lowest, highest, later = 0, buffer.size, 0, now
     for row in range(rows):
         first = start + row * transfer.pitch
-        low, high = max(first, 0), min(first + width, memory.size)
-        local = row * transfer.room - first
+        low, high, local = max(first, 0), min(first + width, memory.size), at + row * transfer.room - first
         if low < high:
-            buffer.low, buffer.high = min(buffer.low, local + low), local + high
-        if low < high and transfer.direction <= _OUT:
-            bursts = ((memory.origin + high << memory.shift) - 1) // state.burst - (
-                memory.origin + low << memory.shift
-            ) // state.burst
-            moved += (bursts + 1) * state.burst
-            for element in range(low, high):
-                near, far = _place(soc, buffer, local + element), _place(soc, memory, element)
+            lowest, highest = min(lowest, local + low), local + high
+            last_burst = ((memory.origin + high << memory.shift) - 1) // state.burst
+            moved += (last_burst - (memory.origin + low << memory.shift) // state.burst + 1) * state.burst
+    if not transfer.aside:
+        buffer.low, buffer.high = lowest, highest
+    if transfer.direction <= _OUT:
+        later = _queue(soc, host, now + _DESCRIPTOR_CYCLES, -(-moved // state.dma_rate))
+        state.dram_bytes, transfer.finished = state.dram_bytes + moved, state.dma_free
+        for row in range(rows):
+            first = start + row * transfer.pitch
+            for element in range(max(first, 0), min(first + width, memory.size)):
+                near, far = (
+                    _place(soc, buffer, at + row * transfer.room - first + element),
+                    _place(soc, memory, element),
+                )
                 value = read(soc, far if transfer.direction == _IN else near, memory.shift)
                 write(soc, near if transfer.direction == _IN else far, memory.shift, value)
+                soc.settled[near >> state.word_shift] = state.dma_free
                 record(soc, Event.WRITE if transfer.direction == _IN else Event.READ, now, near, memory.shift, value)
-    if transfer.direction <= _OUT:
-        state.dram_bytes += moved
-        now = _queue(soc, host, now + _DESCRIPTOR_CYCLES, -(-moved // state.dma_rate))
-    return now
+    return later
 
 
-@inner
+@internal
 def _configure(soc: Soc, host: Host, number: int, now: int) -> int:
     state, configuration = soc.state[0], soc.configurations[number]
     state.loaded = number
@@ -74,7 +80,9 @@ def _configure(soc: Soc, host: Host, number: int, now: int) -> int:
     record(soc, Event.CONFIGURE, now, number, 0, 0)
     size = configuration.words * state.configuration_bytes
     state.dram_bytes += size
-    return _queue(soc, host, now, max(configuration.words, -(-size // state.dma_rate)))
+    now = _queue(soc, host, now, max(configuration.words, -(-size // state.dma_rate)))
+    state.configured = state.dma_free
+    return now
 
 
 @inlined
@@ -84,7 +92,7 @@ def _await(soc: Soc, now: int, retired: int) -> int:
     return max(now, int(soc.commands[retired - 1 & len(soc.commands) - 1].finished)) if retired > 0 else now
 
 
-@inner
+@internal
 def _access(soc: Soc, host: Host, index: int, now: int) -> None:
     state, step = soc.state[0], host.instructions[index]
     space, element = soc.spaces[step.item], wrap(host.registers[step.a] + step.number, 32)
@@ -98,15 +106,20 @@ def _access(soc: Soc, host: Host, index: int, now: int) -> None:
     elif not state.fault:
         state.fault, state.where = Fault.HOST_STORE, index
     if inside and space.near:
+        state.fault = state.fault or Fault.HAZARD * (soc.settled[place >> state.word_shift] > now)
         record(soc, Event.READ if step.do == Do.LOAD else Event.WRITE, now, place, space.shift, value)
     state.dram_bytes += 0 if space.near else state.burst
 
 
-@inner
+@internal
 def _command(soc: Soc, host: Host, index: int, now: int) -> int:
     state, step, slots = soc.state[0], host.instructions[index], len(soc.commands)
     a, b, c = host.registers[step.a], host.registers[step.b], host.registers[step.c]
     if step.do == Do.AWAIT_DMA:
+        if step.number == Awaited.TRANSFER:
+            return max(now, int(host.transfers[step.item].finished))
+        if step.number == Awaited.CONFIGURATION:
+            return max(now, int(state.configured))
         return max(now, int(state.dma_free))
     if step.do == Do.AWAIT_ARRAY:
         return _await(soc, now, state.pushed)
@@ -122,14 +135,16 @@ def _command(soc: Soc, host: Host, index: int, now: int) -> int:
         advance(soc, now + 1, state.pushed)
         command = soc.commands[state.pushed & slots - 1]
         command.alone, command.counts[0], command.counts[1], command.counts[2] = step.number, a, b, c
+        command.queued = now
         record(soc, Event.EXECUTE_ALONE if step.number else Event.EXECUTE, now, a, b, c)
         state.pushed, state.now = state.pushed + 1, max(state.now, now + 1)
         soc.configurations[state.loaded].executes += 1
-        state.fault = state.fault or Fault.HAZARD * (state.dma_free > now)
+        state.fault = state.fault or Fault.HAZARD * (state.configured > now)
         return now
-    state.fault = state.fault or Fault.HAZARD * (state.retired < state.pushed)
     if step.do == Do.TRANSFER:
-        return _transfer(soc, host, host.transfers[step.item], a, b, c, now)
+        now = max(now, host.ready[step.target])
+        return _transfer(soc, host, host.transfers[step.item], a, b, c, host.registers[step.target], now)
+    state.fault = state.fault or Fault.HAZARD * (state.retired < state.pushed)
     for place in range(soc.configurations[state.loaded].first, soc.configurations[state.loaded].end):
         op = soc.operations[place]
         if op.unit == step.item and op.context == step.number:
@@ -160,4 +175,6 @@ def run(soc: Soc, host: Host) -> int:
             now = _command(soc, host, index, now)
         state.host_operations, state.host_waits = state.host_operations + 1, state.host_waits + now - issued
         index, now = index + 1, now + 1
+        if now >= state.limit and not state.fault:
+            state.fault = Fault.LIMIT
     return now

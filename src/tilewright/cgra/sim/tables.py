@@ -30,6 +30,8 @@ class Fault(IntEnum):
     ARRAY_LOOP = 4
     HAZARD = 5
     """A command ran before what it needs had finished, which is the compiler's mistake."""
+    LIMIT = 6
+    """A trial has had its cycles."""
 
 
 class Event(IntEnum):
@@ -64,12 +66,12 @@ _CONFIGURATION = _record(
     "ii length phases first end parameters words halts iterations executes cycles stalls far loads"
 )
 _SPACE = _record("near bank spread origin shift size low high")
-_TRANSFER = _record("direction buffer memory pitch room")
+_TRANSFER = _record("direction buffer memory pitch room aside finished")
 _INSTRUCTION = _record("do target a b c item number cycles")
-_COMMAND = _record("alone finished", counts=LEVELS)
+_COMMAND = _record("alone queued finished", counts=LEVELS)
 _STATE = _record(
     "now phase beat loaded pushed issued retired started halted events fault where "
-    "dma_free dma_count dma_cycles dram_bytes host_operations host_waits "
+    "limit configured dma_free dma_count dma_cycles dram_bytes host_operations host_waits "
     "word_shift bank_shift dram far_cycles dma_rate burst configuration_bytes",
     counters=LEVELS,
 )
@@ -85,12 +87,14 @@ class Soc(NamedTuple):
     """For each cycle of each configuration's II, where its operations start."""
     values: Array
     tokens: Array
-    """By beat: 0, or 1 + 4 * first + 16 * last."""
+    """By beat: 0, or 1 + 4 * first + 16 * last + 64 * the cycle in which its command was queued."""
     commands: Array
     parameters: Array
     spaces: Array
     busy: Array
     """By bank: the last cycle in which it was asked, and how often."""
+    settled: Array
+    """By word of the scratchpad: when the last transfer of it finishes."""
     bytes: Array
     """The scratchpad, then DRAM."""
     halves: Array
@@ -132,6 +136,8 @@ class Tables:
                 *spaces,
                 each_transfer.pitch,
                 each_transfer.room,
+                each_transfer.aside,
+                0,
             )
         rows = [
             (i.do, i.target, i.a, i.b, i.c, i.item, i.number, _cycles(i, self.fabric)) for i in program.instructions
@@ -195,7 +201,7 @@ class Tables:
                 return (FLAGS + operand.value) * self.ring
         return (operand.value - 1 + LEVELS * (operand.source is Source.LAST)) * self.ring
 
-    def start(self, events: int) -> tuple[Soc, Host]:
+    def start(self, events: int, limit: int = 1 << 62) -> tuple[Soc, Host]:
         fabric, program = self.fabric, self.program
         state, scratchpad = np.zeros(1, _STATE), fabric.scratchpad.banks * fabric.scratchpad.bank_bytes
         state["word_shift"], state["bank_shift"] = (
@@ -203,7 +209,7 @@ class Tables:
         )
         state["loaded"], state["dram"], state["far_cycles"] = -1, scratchpad, fabric.dma.latency_cycles
         state["dma_rate"], state["burst"] = fabric.dma.bytes_per_cycle, fabric.dma.burst_bytes
-        state["configuration_bytes"] = layout_of(self.netlist).word_bytes
+        state["configuration_bytes"], state["limit"] = layout_of(self.netlist).word_bytes, limit
         spaces = np.zeros(len(program.spaces), _SPACE)
         for row, space in zip(spaces, program.spaces, strict=True):
             row["origin"], row["shift"] = program.origin(space), space.dtype.numpy.itemsize.bit_length() - 1
@@ -220,13 +226,18 @@ class Tables:
                 np.zeros(queue, _COMMAND),
                 np.zeros((queue, fabric.sequencer.parameters), np.int64),
             ),
-            *(spaces, np.full((fabric.scratchpad.banks, 2), -1), memory, memory.view(np.int16), memory.view(np.int32)),
-            *(memory.view(np.int64), np.zeros((events, 5), np.int64)),
+            *(spaces, np.full((fabric.scratchpad.banks, 2), -1), np.zeros(scratchpad // fabric.word_bytes, np.int64)),
+            *(
+                memory,
+                memory.view(np.int16),
+                memory.view(np.int32),
+                memory.view(np.int64),
+                np.zeros((events, 5), np.int64),
+            ),
         )
         registers = np.array(program.registers, np.int64)
-        return soc, Host(
-            self.instructions, registers, np.zeros_like(registers), self.transfers, np.zeros(fabric.dma.queue, np.int64)
-        )
+        finishes = np.zeros(fabric.dma.queue, np.int64)
+        return soc, Host(self.instructions, registers, np.zeros_like(registers), self.transfers.copy(), finishes)
 
 
 def _cycles(instruction: Instruction, fabric: Fabric) -> int:

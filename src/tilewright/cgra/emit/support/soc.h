@@ -56,12 +56,13 @@ static inline int64_t tw_move(int writes, uint8_t *dram, const struct tw_space *
 
 /* The engine counts in bytes, and leaves out those that lie outside the memory. */
 static inline void tw_transfer(int out, uint8_t *dram, const struct tw_space *buffer, const struct tw_space *memory,
-                               int64_t first, int64_t rows, int64_t width, int64_t pitch, int64_t room) {
+                               int64_t first, int64_t rows, int64_t width, int64_t pitch, int64_t room, int64_t at) {
     int64_t size = 1 << memory->shift;
     tw_set(TW_DMA_ADDRESS, (intptr_t)(dram + memory->origin * size)), tw_set(TW_DMA_LIMIT, memory->size * size);
     tw_set(TW_DMA_FIRST, first * size), tw_set(TW_DMA_ROWS, rows), tw_set(TW_DMA_WIDTH, width * size);
     tw_set(TW_DMA_PITCH, pitch * size), tw_set(TW_DMA_BANK, buffer->bank), tw_set(TW_DMA_BANKS, buffer->banks);
-    tw_set(TW_DMA_ORIGIN, buffer->origin * size), tw_set(TW_DMA_ROOM, room * size), tw_set(TW_DMA_OUT, out);
+    tw_set(TW_DMA_ORIGIN, (buffer->origin + at) * size), tw_set(TW_DMA_ROOM, room * size);
+    tw_set(TW_DMA_OUT, out);
 }
 
 static inline void tw_configure(const uint64_t *words, int count) {
@@ -72,7 +73,8 @@ static inline void tw_execute(int64_t inner, int64_t middle, int64_t outer, int 
     tw_set(TW_COUNT0, inner), tw_set(TW_COUNT1, middle), tw_set(TW_COUNT2, outer), tw_set(TW_ALONE, alone);
 }
 static inline void tw_await_array(void) { while (tw_get(TW_ARRAY_PENDING)) {} }
-static inline void tw_await_dma(void) { while (tw_get(TW_DMA_PENDING)) {} }
+/* The engine works in order, so this waits for all but its `later` newest commands. */
+static inline void tw_await_dma(int64_t later) { while (tw_get(TW_DMA_PENDING) > later) {} }
 static inline int64_t tw_result(int unit, int context) {
     return tw_set(TW_RESULT_PLACE, unit << 8 | context), tw_get(TW_RESULT);
 }
