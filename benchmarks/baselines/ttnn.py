@@ -11,7 +11,7 @@ import math
 from tilewright.ir.index import ceil_div
 from tilewright.machine.formats import TILE, Format
 from tilewright.machine.mesh import Mesh
-from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Networks, Plan, Sender, Share
+from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Networks, Placement, Plan, Sender, Share
 
 Formats = tuple[Format, Format, Format]
 """Of A, B and the result."""
@@ -87,6 +87,7 @@ def _plan(sizes: Blocks, blocks: Blocks, subblock: Pair, x: Factors, y: Factors,
         waves=axes,
         loads={"a_ptr": a, "b_ptr": b},
         stores={"c_ptr": 1},
+        placement=Placement.GRID,
         networks=Networks.OWN,
         fan_in=2,
         subblock=subblock,

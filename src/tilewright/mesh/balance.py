@@ -1,4 +1,4 @@
-"""Chooses a network for each pair of a core and a DRAM bank, so that no link carries much more than the others.
+"""Keeps DRAM traffic from piling up: by a network for each pair of a core and a bank, and by reading in bursts.
 
 The two networks go round the torus in opposite directions and turn their corners in opposite orders. On either alone,
 the links in line with the banks fill up long before the banks do.
@@ -7,14 +7,22 @@ the links in line with the banks fill up long before the banks do.
 from __future__ import annotations
 
 import numpy as np
+from numba.extending import register_jitable
 
 from tilewright.ir.dtypes import Array
 from tilewright.jit import cached, inlined
 from tilewright.machine.routing import Routes
 
+_REQUESTS, _LEAST_BURST = 64, 8
 _PASSES = 3
 _DETOUR = 2.0
 """Reads prefer the first network and writes the last. On the other, packets share the banks' own columns."""
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def burst_pages(banks: int, readers: int) -> int:
+    """How many pages each reader asks for before it waits. More requests would queue in the routers."""
+    return max(_REQUESTS * banks // readers, _LEAST_BURST)
 
 
 @inlined

@@ -11,6 +11,8 @@ from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.tensors import Layout
 
+_ANY = "dram-any"
+
 
 class Accumulate(StrEnum):
     FP32 = "fp32"
@@ -43,8 +45,8 @@ class Technique(StrEnum):
     """A choice of network for each transfer."""
     BALANCING = "balancing"
     """A choice of network for each pair of a core and a DRAM bank."""
-    TURNS = "turns"
-    """Reading that is shared among all of a multicast's cores."""
+    PLACING = "placing"
+    """Cores beside the banks that hold their shards."""
     RELAYS = "relays"
     """Reading and multicasting on different processors."""
     DEPTHS = "depths"
@@ -57,6 +59,8 @@ class Storage:
 
     format: Format | None = None
     layout: Layout = Layout.DRAM
+    is_free: bool = False
+    """Whether the planner may choose another layout in DRAM."""
 
     @staticmethod
     def parse(text: str) -> Storage:
@@ -64,11 +68,13 @@ class Storage:
         words = [word for word in map(str.strip, text.lower().split(",")) if word]
         formats, layouts = ([kind(word) for word in words if word in tuple(kind)] for kind in (Format, Layout))
         for word in words:
-            if word not in (*formats, *layouts):
-                raise InputError(f"`{word}` is not a format or a layout", hint=suggest(word, [*Format, *Layout]))
-        if len(formats) > 1 or len(layouts) > 1:
+            if word not in (*formats, *layouts, _ANY):
+                raise InputError(f"`{word}` is not a format or a layout", hint=suggest(word, [*Format, *Layout, _ANY]))
+        if len(formats) > 1 or len(layouts) + (_ANY in words) > 1:
             raise InputError(f"`{text}` names two formats or two layouts", hint="give at most one of each")
-        return Storage(Format(formats[0]) if formats else None, Layout(layouts[0]) if layouts else Layout.DRAM)
+        return Storage(
+            Format(formats[0]) if formats else None, Layout(layouts[0]) if layouts else Layout.DRAM, _ANY in words
+        )
 
 
 @dataclass(frozen=True)

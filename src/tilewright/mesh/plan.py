@@ -21,7 +21,7 @@ Factors = tuple[tuple[str, Count], ...]
 
 NO_AXIS = "none"
 RELAY_SLOTS = 2
-"""For the blocks that a sender has read and not yet multicast. Senders that take turns have one each."""
+"""For the blocks that a sender has read and not yet multicast."""
 
 
 class Share(StrEnum):
@@ -42,8 +42,6 @@ class Sender(StrEnum):
     LAST = "last"
     DIAGONAL = "diagonal"
     """In a group that lies along one direction, the core whose place there matches its other coordinate."""
-    TURNS = "turns"
-    """Each in turn, a block at a time."""
 
 
 class Processor(StrEnum):
@@ -62,6 +60,15 @@ class Networks(StrEnum):
     """That of the processor that moves it."""
     BALANCED = "balanced"
     """Whichever evens out the load on the links."""
+
+
+class Placement(StrEnum):
+    """Which core takes which blocks."""
+
+    GRID = "grid"
+    """As `x` and `y` say."""
+    NEAR_BANKS = "near-banks"
+    """The cores then swap their work, so that each is near the banks that hold its part of a sharded tensor."""
 
 
 class Delivery(Record):
@@ -93,6 +100,7 @@ class Plan(Record):
     loads: dict[str, Delivery] = Field(default_factory=dict)
     stores: dict[str, Count] = Field(default_factory=dict)
     """Slots in each store's queue."""
+    placement: Placement | None = None
     networks: Networks | None = None
     fan_in: Annotated[int, Field(strict=True, ge=2, le=64)] | None = None
     """How many partial results are merged at a time, where cores share a reduction."""
@@ -116,9 +124,9 @@ class Plan(Record):
         ]
         for name, load in self.loads.items():
             notes = [f"multicast {load.share}"] if load.share not in (None, Share.NONE) else []
-            notes += ["read in turns"] if load.sender is Sender.TURNS else []
             notes += [f"kept across {load.keep}"] if load.keep not in (None, NO_AXIS) else []
             parts += [f"{name} {' and '.join(notes)}"] if notes else []
+        parts += ["cores near their banks"] if self.placement is Placement.NEAR_BANKS else []
         parts += ["balanced networks"] if self.networks is Networks.BALANCED else []
         return "; ".join(parts) or "one core"
 

@@ -94,7 +94,10 @@ def _heading(node: Any) -> tuple[str, tuple[Any, ...]]:
 
 def _line(node: Any) -> str:
     how = ", on both networks" if getattr(node, "crossings", ()) else ""
+    how += f", {node.burst} pages at a time" if getattr(node, "burst", 0) else ""
     match node:
+        case code.Lookup():
+            return f"{node.name} = {list(node.table)}[{node.value}]"
         case code.Let():
             return f"{node.name} = {node.value}"
         case code.Peek():

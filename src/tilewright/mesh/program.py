@@ -10,6 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from tilewright.diagnostics import Location
 from tilewright.ir.dtypes import DType
@@ -62,6 +65,19 @@ def _expressions(parts: Iterable[object]) -> Iterator[Expr]:
 class Let(Statement):
     name: str
     value: Expr
+
+    def evaluate(self, variables: Mapping[str, Any]) -> Any:
+        return self.value.evaluate(variables)
+
+
+@dataclass(frozen=True)
+class Lookup(Let):
+    """The variable is the table's entry at the value."""
+
+    table: tuple[int, ...]
+
+    def evaluate(self, variables: Mapping[str, Any]) -> Any:
+        return np.take(self.table, self.value.evaluate(variables), mode="clip")
 
 
 @dataclass(frozen=True)
@@ -163,6 +179,9 @@ class Transfer(Statement):
 @dataclass(frozen=True)
 class Read(Transfer):
     """Read into the reserved slot every tile that is not outside. The others hold garbage."""
+
+    burst: int = 0
+    """If set, it waits as at a barrier whenever it has asked for so many more pages."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from tilewright.mesh.executable import MeshExecutable, check_accesses, depends_o
 from tilewright.mesh.explain import Finalist, explain
 from tilewright.mesh.lowering import lower
 from tilewright.mesh.metalium import check_size
-from tilewright.mesh.options import Accumulate, Options, Technique
+from tilewright.mesh.options import Accumulate, Options, Storage, Technique
 from tilewright.mesh.plan import Plan, Processor
 from tilewright.mesh.planner import Effort, Search, start_search
 from tilewright.mesh.program import MeshProgram
@@ -29,6 +29,7 @@ from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.shortening import LONG_STEPS, steps
 from tilewright.mesh.tasks import build_tasks
 from tilewright.mesh.tasks.graph import TaskGraph
+from tilewright.mesh.tensors import Layout
 
 _FRAMES = 8000
 _NEAR_TIE = 1.005
@@ -39,6 +40,7 @@ _SIMULATED_BYTES = 400 << 20
 _PLAINER = (Technique.SPLITTING, Technique.RELAYS, Technique.BALANCING, Technique.STAGES)
 _SIMPLER = ((), _PLAINER, (*_PLAINER, Technique.MULTICAST))
 """What to do without, in turn, for as long as every favourite needs too much code or too many buffers."""
+_DRAM_LAYOUTS = (Layout.DRAM, Layout.DRAM_WIDTH, Layout.DRAM_HEIGHT)
 _QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100)
 
 
@@ -99,7 +101,7 @@ class MeshTarget:
 
     def compile(self, launch: Launch) -> MeshExecutable:
         with _room_to_recurse(launch):
-            return self._extended(launch)._compile(launch)
+            return self._extended(launch)._laid_out(launch)._compile(launch)
 
     def _extended(self, launch: Launch) -> MeshTarget:
         """With the author's own routines among those of the vector unit."""
@@ -108,6 +110,15 @@ class MeshTarget:
         rates = self.machine.vector.float_cycles | {name: native.cycles for name, native in natives.items()}
         vector = self.machine.vector.model_copy(update={"float_cycles": rates})
         return replace(self, machine=self.machine.model_copy(update={"vector": vector}))
+
+    def _laid_out(self, launch: Launch) -> MeshTarget:
+        """With the layout that seems fastest for each tensor whose user has left that open, one tensor at a time."""
+        target = self
+        for name, storage in self.options.tensors.items():
+            choices = ({**target.options.tensors, name: Storage(storage.format, way)} for way in _DRAM_LAYOUTS)
+            targets = [replace(self, options=replace(self.options, tensors=tensors)) for tensors in choices]
+            target = min(targets, key=lambda each: each.estimated_seconds(launch)) if storage.is_free else target
+        return target
 
     def _compile(self, launch: Launch) -> MeshExecutable:
         key = repr((launch.signature, self.machine.digest, self.options))
@@ -139,7 +150,7 @@ class MeshTarget:
 
     def runners_up(self, launch: Launch, chosen: Plan) -> Iterator[MeshExecutable]:
         """The model's other favourites that load, which with the chosen plan make at most `top_k`."""
-        target = self._extended(launch)
+        target = self._extended(launch)._laid_out(launch)
         search = target.search(launch, Effort())
         graph, wanted = search.space.graph, self.options.top_k - 1
         for plan in (candidate.plan for candidate in search.best(wanted + 9)):

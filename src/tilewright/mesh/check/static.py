@@ -152,7 +152,7 @@ def _on_cores(body: Iterable[Statement], outer: dict[str, Array], cores: Array) 
         yield statement, cores
         match statement:
             case mp.Let(name, value) if value.variables <= known.keys():
-                known[name] = value.evaluate(known)
+                known[name] = statement.evaluate(known)
             case mp.Let(name) | mp.Peek(name):
                 known.pop(name, None)
             case mp.When(condition, inner) if condition.variables <= known.keys():

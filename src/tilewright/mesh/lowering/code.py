@@ -27,7 +27,7 @@ class Code:
         # A variable's range never changes once it has one.
         self._simplified = cache(lambda value: Expr.substitute(value, {}, self.ranges))
         self._bodies: dict[Role, list[Statement]] = {role: [] for role in Role}
-        self._values: dict[str, Expr] = {}
+        self._definitions: list[p.Let] = []
 
     def add(self, role: Role, *statements: Statement) -> None:
         self._bodies[role] += statements
@@ -42,17 +42,22 @@ class Code:
         value = value.substitute({}, self.ranges)
         if value.is_constant or value == Expr.of(str(value)):
             return value
-        name = self.variable(name, value.range(self.ranges))
-        self._values[name] = value
+        return self._define(p.Let(self.variable(name, value.range(self.ranges)), value))
+
+    def look_up(self, name: str, table: tuple[int, ...], index: Expr) -> Expr:
+        return self._define(p.Lookup(self.variable(name, (min(table), max(table))), index, table))
+
+    def _define(self, definition: p.Let) -> Expr:
+        self._definitions.append(definition)
         for role in Role:
-            self.add(role, p.Let(name, value))
-        return Expr.of(name)
+            self.add(role, definition)
+        return Expr.of(definition.name)
 
     def at_first(self, value: Expr, coordinates: Mapping[str, Array]) -> Array:
         """What an expression comes to on each of some cores, in the first trip of every loop."""
         known = defaultdict[str, Any](int, coordinates)
-        for name, definition in self._values.items():
-            known[name] = definition.evaluate(known)
+        for definition in self._definitions:
+            known[definition.name] = definition.evaluate(known)
         return np.broadcast_to(value.evaluate(known), len(known[p.CORE_X]))
 
     def all(self, conditions: Iterable[Expr]) -> Expr:

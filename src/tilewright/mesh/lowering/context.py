@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Assignment
+from tilewright.mesh.lowering.banks import Banks
 from tilewright.mesh.lowering.code import Code
 from tilewright.mesh.lowering.position import Walker
 from tilewright.mesh.lowering.storage import Storage
@@ -20,7 +21,8 @@ class Context:
         self.graph, self.plan = assignment.graph, assignment.plan
         self.register_tiles = Units(machine, self.graph.wide_registers).register_tiles
         self.code = Code(assignment.cores)
-        self.walker = Walker(assignment, self.code)
+        self.banks = Banks(assignment, machine)
+        self.walker = Walker(assignment, self.code, self.banks.parts)
         self.storage = Storage(assignment, schedule, pooled)
 
     def reserve(self, step: Step, role: Role) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from tilewright.ir.dtypes import Array
 from tilewright.ir.index import Expr, call, equal, less
 from tilewright.machine.formats import TILE
 from tilewright.mesh.assignment import Assignment, Cut, Digit
@@ -29,8 +30,12 @@ class Position:
 class Walker:
     """Opens the loops of a schedule, and keeps the position."""
 
-    def __init__(self, assignment: Assignment, code: Code) -> None:
-        self.code, self.cuts = code, assignment.cuts
+    def __init__(self, assignment: Assignment, code: Code, parts: Array | None) -> None:
+        """`parts` says, for each core, which other's blocks it takes."""
+        self.code, self.cuts, self._parts, self._width = code, assignment.cuts, parts, assignment.cores[0]
+        self._x, self._y = Expr.of(CORE_X), Expr.of(CORE_Y)
+        if parts is not None:
+            self._x, self._y = self._looked_up("part", parts, self._x, self._y)
         self._parallel = assignment.graph.analysis.parallel
         graph, self._limits = assignment.graph, assignment.graph.analysis.limits
         steering = frozenset[str]().union(*map(graph.steering, graph.analysis.nest.extents))
@@ -43,21 +48,25 @@ class Walker:
         blocks = {axis: self.places[axis] for axis, cut in self.cuts.items() if cut.trips == 1}
         self.at = Position(blocks, values={axis: block * self.cuts[axis].block for axis, block in blocks.items()})
 
-    def _digit(self, coordinate: str, digit: Digit) -> Expr:
+    def _looked_up(self, name: str, table: Array, x: Expr, y: Expr) -> tuple[Expr, Expr]:
+        index = call("min", y * self._width + x, len(table) - 1, ranges=self.code.ranges)
+        found = self.code.look_up(name, tuple(table.tolist()), index)
+        return call("rem", found, self._width), call("div", found, self._width)
+
+    def _digit(self, coordinate: Expr, digit: Digit) -> Expr:
         ranges = self.code.ranges
-        return call("rem", call("div", Expr.of(coordinate), digit.weight, ranges=ranges), digit.size, ranges=ranges)
+        return call("rem", call("div", coordinate, digit.weight, ranges=ranges), digit.size, ranges=ranges)
 
     def _place(self, cut: Cut) -> Expr:
-        return self._digit(CORE_X, cut.x) + self._digit(CORE_Y, cut.y) * cut.x.size
+        return self._digit(self._x, cut.x) + self._digit(self._y, cut.y) * cut.x.size
 
     def peer(self, axis: str, place: Expr) -> tuple[Expr, Expr]:
         """The core that differs from this one only in its place along an axis."""
         cut, ranges = self.cuts[axis], self.code.ranges
         x, y = (call(function, place, cut.x.size, ranges=ranges) for function in ("rem", "div"))
-        return (
-            Expr.of(CORE_X) + (x - self._digit(CORE_X, cut.x)) * cut.x.weight,
-            Expr.of(CORE_Y) + (y - self._digit(CORE_Y, cut.y)) * cut.y.weight,
-        )
+        x = self._x + (x - self._digit(self._x, cut.x)) * cut.x.weight
+        y = self._y + (y - self._digit(self._y, cut.y)) * cut.y.weight
+        return (x, y) if self._parts is None else self._looked_up("peer", self._parts.argsort(), x, call("max", y, 0))
 
     def value(self, expression: Expr) -> Expr:
         return expression.substitute(self.at.values, self.code.ranges)
@@ -70,13 +79,6 @@ class Walker:
         """Guards that hold in the first block of every other axis that cores or waves share out."""
         others = (axis for axis in self.cuts if axis not in serves)
         return [(self.at.blocks if axis in self._parallel else self.places)[axis] - 1 for axis in others]
-
-    def progress(self) -> Expr:
-        """A count that goes up by one with each trip of the innermost loop."""
-        total = Expr()
-        for axis, trip in self.at.trips.items():
-            total = total * max(self.at.counts[axis].constant * self.at.counts[axis].is_constant, 1) + trip
-        return total
 
     def is_last(self, axis: str) -> Expr:
         return equal(self.at.blocks[axis], self.cuts[axis].blocks - 1, self.code.ranges)

@@ -7,14 +7,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from tilewright.ir.index import Expr, call, equal
 from tilewright.machine.formats import TILE
-from tilewright.machine.routing import routes
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Digit, distinguishing_axes, group_size
-from tilewright.mesh.balance import balanced
+from tilewright.mesh.balance import burst_pages
 from tilewright.mesh.lowering.context import Context
 from tilewright.mesh.lowering.strips import limit_edges, pad_to_limit
 from tilewright.mesh.plan import RELAY_SLOTS, Delivery, Networks, Processor, Sender, Share
@@ -23,8 +20,6 @@ from tilewright.mesh.schedule import Step
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tile_ops import Buffer, Tiles
 
-_LATER = 0.01
-"""The weight of the shards that a core's first block does not touch."""
 _STAGES = {
     Share.NONE: (),
     Share.X: ("x",),
@@ -58,8 +53,7 @@ def lower_load(context: Context, step: Step, task: t.Load) -> None:
     group, where = _Group(context, step, delivery), task.location
     stage = None
     if processor is Processor.RELAY and group.stages:
-        slots = 1 if delivery.sender is Sender.TURNS else RELAY_SLOTS
-        stage = context.storage.add(f"{task.name}_relay", queue.format, queue.tiles, where, slots)
+        stage = context.storage.add(f"{task.name}_relay", queue.format, queue.tiles, where, RELAY_SLOTS)
     role = Role.WRITER if processor is Processor.WRITER or stage else Role.READER
     context.reserve(step, role)
     with code.when(code.hold(context.walker.at.trips[axis] - 1 for axis in kept)):
@@ -75,25 +69,27 @@ def _fetch(
     code, walker, queue, where = context.code, context.walker, context.storage.queues[step], task.location
     tiles = context.storage.tiles(step, task.frame)
     wanted = code.hold([*walker.exists(group.apart.difference(kept)), *walker.is_first(task.serves)])
-    crossings = _crossings(context, task, Role.READER if stage else role, code.all([wanted, group.reads]))
     with code.when(group.is_sender("xy")):
         if stage:
             code.add(Role.READER, p.Reserve(stage, location=where))
-            _read(context, task, replace(tiles, buffer=stage), Role.READER, wanted, crossings)
+            _read(context, task, replace(tiles, buffer=stage), Role.READER, wanted, group)
             code.add(Role.READER, p.Push(stage, location=where))
         else:
-            _read(context, task, tiles, role, wanted, crossings)
+            _read(context, task, tiles, role, wanted, group)
     for number, directions in enumerate(group.stages):
         with code.when(group.is_sender("".join(group.stages[number + 1 :]))):
             _multicast(context, group, directions, queue, role, None if number else stage)
 
 
-def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr, crossings: tuple[int, ...]) -> None:
+def _read(context: Context, task: t.Load, tiles: Tiles, role: Role, wanted: Expr, group: _Group) -> None:
     """A block that is not wanted is read as an empty region, which tells the checker that its garbage is meant."""
     code, where, cuts = context.code, task.location, context.assignment.cuts
     edges, whole = _edges(context, task, _guards(context, task))
     region = _region(context, task, (*edges, *limit_edges(context, task), *_unless(code.all([whole, wanted]))))
-    code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, crossings, location=where))
+    crossings = _crossings(context, task, role, code.all([wanted, group.is_sender("xy")]))
+    burst = burst_pages(len(context.machine.dram.banks), group.count)
+    burst *= burst < region.rows * region.columns and not task.tensor.layout.in_l1
+    code.add(role, p.Read(task.tensor, _page(context, task), region, tiles, crossings, burst, location=where))
     code.add(role, p.ReadBarrier(location=where))
     edges, whole = _edges(context, task, task.padded)
     edges += _unless(whole)
@@ -115,19 +111,8 @@ def _crossings(context: Context, task: t.Transfer, role: Role, acts: Expr) -> tu
     """Balances the networks for the cores that move blocks at once: those for which `acts` holds at first."""
     if context.plan.networks is not Networks.BALANCED or task.tensor.layout.in_l1:
         return ()
-    machine, tensor = context.machine, task.tensor
-    y, x = np.indices(context.assignment.cores[::-1]).reshape(2, -1)
-    cores, banks, places = y * machine.grid[0] + x, len(machine.dram.banks), {p.CORE_X: x, p.CORE_Y: y}
-    demand = np.zeros((machine.cores, banks))
-    demand[cores] = _LATER if tensor.shard else 1
-    if tensor.shard:
-        row, column = np.divmod(context.code.at_first(_page(context, task), places), tensor.page_grid[1])
-        rows, columns = np.indices([context.assignment.tiles(axis) for axis in task.frame]).reshape(2, -1, 1)
-        homes = (row + rows) // tensor.shard[0] + (column + columns) // tensor.shard[1]
-        np.add.at(demand, (cores, homes.clip(0, banks - 1)), 1 / len(rows))
-    demand[cores] *= context.code.at_first(acts, places)[:, None] != 0
-    choices = balanced(routes(machine), demand, isinstance(task, t.Store))[cores]
-    return tuple((choices ^ ((1 << banks) - 1) * (role is Role.WRITER)).tolist())
+    active = context.code.at_first(acts, {p.CORE_X: context.banks.x, p.CORE_Y: context.banks.y}) != 0
+    return context.banks.crossings(task, active, role is Role.WRITER)
 
 
 def _region(context: Context, task: t.Transfer, edges: tuple[p.Edge, ...]) -> p.Region:
@@ -179,6 +164,8 @@ class _Group:
         factors = {"x": plan.x or (), "y": plan.y or ()}
         self._code = code
         self.size = {way: group_size(factors[way], needs) if way in "".join(stages) else 1 for way in "xy"}
+        self.count = math.prod(context.assignment.cores) // math.prod(self.size.values())
+        """How many such groups there are."""
         self.stages = [stage for stage in stages if math.prod(self.size[way] for way in stage) > 1]
         shared = {
             axis for axis, cut in walker.cuts.items() for way in "xy" if _is_within(getattr(cut, way), self.size[way])
@@ -192,15 +179,9 @@ class _Group:
             turn = Expr(math.prod(self.size.values()) - 1)
         elif delivery.sender is Sender.DIAGONAL and 1 in self.size.values():
             turn = self.core["y" if self.size["y"] == 1 else "x"]
-        elif delivery.sender is Sender.TURNS:
-            turn = walker.progress() + (
-                self.core["y" if self.size["y"] == 1 else "x"] if 1 in self.size.values() else 0
-            )
         across = call("rem", turn, self.size["x"], ranges=code.ranges)
         down = call("rem", call("div", turn, self.size["x"], ranges=code.ranges), self.size["y"], ranges=code.ranges)
         self.sender = {"x": code.let("sender_x", across), "y": code.let("sender_y", down)}
-        self.reads = Expr(1) if delivery.sender is Sender.TURNS else self.is_sender("xy")
-        """Whether this core ever does."""
 
     def is_sender(self, directions: str) -> Expr:
         return self._code.all(equal(self.place[way], self.sender[way], self._code.ranges) for way in directions)

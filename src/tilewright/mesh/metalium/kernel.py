@@ -18,6 +18,7 @@ from tilewright.mesh.program import (
     BreakUnless,
     Fence,
     Let,
+    Lookup,
     Loop,
     MeshProgram,
     Peek,
@@ -86,6 +87,9 @@ def _statements(out: Printer, scope: Scope, role: Role, statements: Iterable[Sta
     for statement in statements:
         out.cite(statement.location)
         match statement:
+            case Lookup(name, index, table):
+                text = f"{out.table('uint16_t', table)}[{scope.spell(index)}]"
+                out.line(f"const {scope.define(name, (min(table), max(table)))} = {text};")
             case Let(name, value):
                 text, bounds = scope.spell(value), scope.range(value)
                 out.line(f"const {scope.define(name, bounds)} = {text};")

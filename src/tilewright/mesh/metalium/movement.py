@@ -30,10 +30,9 @@ def print_movement(out: Printer, scope: Scope, statement: Statement) -> None:
         case Read(tensor, page, region, tiles) | Write(tensor, page, region, tiles):
             assert tensor.format is tiles.buffer.format, "a transfer cannot convert"
             reads = isinstance(statement, Read)
+            routine = f"tw::read<{statement.burst}>" if isinstance(statement, Read) else "tw::write"
             operands = [out.tensor(tensor), scope.spell(page), block(out, scope, tiles, reserved=reads)]
-            _call(
-                out, "tw::read" if reads else "tw::write", *operands, _region(scope, region), _crossings(out, statement)
-            )
+            _call(out, routine, *operands, _region(scope, region), _crossings(out, statement))
         case Pad(region, tiles, value):
             filler = str(int(value)) if tiles.buffer.format is Format.INT32 else float_literal(value)
             _call(out, "tw::pad", block(out, scope, tiles, reserved=True), _region(scope, region), filler)

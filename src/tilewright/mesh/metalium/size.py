@@ -127,6 +127,9 @@ def _statement(statement: p.Statement, role: Role, scope: Scope) -> Iterator[_Pi
             scope.ranges |= {s.ROW: (0, scope.range(rows)[1]), s.COLUMN: (0, scope.range(columns)[1])}
             types: dict[str, DType] = {}
             yield from ((None, 100), *(piece for step in steps for piece in _step(step, types)))
+        case p.Lookup(name, _, table):
+            scope.ranges[name] = min(table), max(table)
+            yield from ((None, 20 * threads), (table, 2 * len(table) * threads))
         case p.Let(name, value):
             scope.ranges[name] = scope.range(value)
         case p.Peek(name):
@@ -164,7 +167,9 @@ def _block_routines(statement: p.Transfer | p.Pad, scope: Scope) -> Iterator[_Pi
         350 + 260 * len(edges) if by_rows else 70 * len(edges)
     )
     crossings = statement.crossings if isinstance(statement, p.Transfer) else ()
-    yield (type(statement), tensor, format, len(edges), integer, bool(crossings)), size + 250 * bool(crossings)
+    burst = getattr(statement, "burst", 0)
+    size += 250 * bool(crossings) + 60 * bool(burst)
+    yield (type(statement), tensor, format, len(edges), integer, bool(crossings), burst), size
     if crossings:
         yield from ((None, 48), (crossings, 2 * len(crossings)))
     if by_rows:

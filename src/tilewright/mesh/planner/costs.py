@@ -92,12 +92,12 @@ def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_c
     Only a close look counts where each core's pages lie.
     """
     rates, cuts, semaphores, merges = problem.rates[0], tables.cuts, 0, False
-    look = row[r.BALANCED], is_close
+    look = row[r.BALANCED], is_close, row[r.PLACED]
     for number in range(len(tables.items)):
         item, cost = tables.items[number], tables.costs[number]
         cost.role, cost.slots, cost.trips, cost.over = item.role, item.slots, item.trips, item.over
         cost.lap = cost.cycles = cost.dram_cycles = cost.first_cycles = cost.last_cycles = 0
-        cost.start_cycles = cost.row_padding = cost.column_padding = 0
+        cost.row_padding = cost.column_padding = 0
         tiles = cuts[item.rows].block * cuts[item.columns].block
         if item.kind == Kind.READ:
             semaphores += transfers.load(problem, tables, number, row, look)
@@ -105,8 +105,8 @@ def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_c
             read = tables.costs[number - 1]
             cost.role, cost.trips, cost.over = read.role, read.trips, read.over
             if row[item.gene + r.PROCESSOR] == r.BY_RELAY:
-                cost.role, slots = r.WRITER, 1 if row[item.gene + r.SENDER] == r.TURNS else RELAY_SLOTS
-                estimate.l1_bytes += int(slots * tiles * item.held_bytes)
+                cost.role = r.WRITER
+                estimate.l1_bytes += int(RELAY_SLOTS * tiles * item.held_bytes)
             transfers.multicast(problem, cuts, item, cost, row[item.gene : item.gene + r.LOAD_GENES])
         elif item.kind == Kind.STAGE:
             read, send = tables.costs[number - 2], tables.costs[number - 1]

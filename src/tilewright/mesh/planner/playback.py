@@ -75,10 +75,7 @@ def play(problem: Problem, tables: Tables, is_shared: int) -> float:
                 cuts[variable].trips, weight = (high, weight * beyond) if corner & 1 else (low, weight * (1 - beyond))
                 corner >>= 1
         total += weight * _run(problem.rates[0], tables, is_shared)
-    start = 0.0
-    for cost in tables.costs:
-        start += cost.start_cycles
-    return float(problem.rates[0].launch + start + total)
+    return float(problem.rates[0].launch + total)
 
 
 @inlined

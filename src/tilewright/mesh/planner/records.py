@@ -14,11 +14,11 @@ from tilewright.jit import record
 from tilewright.mesh.planner.friction import FRICTION
 
 # The genes of a row. A block size for each axis follows, then each load's genes, then each store's depth.
-LAYOUT, ORDER, FAN_IN, BALANCED, BLOCKS = range(5)
+LAYOUT, ORDER, FAN_IN, BALANCED, PLACED, BLOCKS = range(6)
 # A load's genes. They number the members of `Share`, `Sender` and `Processor`; `KEEP` is an axis.
 SHARE, SENDER, PROCESSOR, DEPTH, KEEP, LOAD_GENES = range(6)
 NONE, ALONG_X, ALONG_Y, RECTANGLE, X_THEN_Y, Y_THEN_X = range(6)
-FIRST, LAST, DIAGONAL, TURNS = range(4)
+FIRST, LAST, DIAGONAL = range(3)
 BY_READER, BY_WRITER, BY_RELAY = range(3)
 READER, COMPUTE, WRITER = range(3)
 NOBODY = -1
@@ -57,7 +57,7 @@ class Op(IntEnum):
 
 ITEM = record(
     "kind trips over rows columns depth gene role slots needs serves loops inmost registers "
-    "pitch shard_rows shard_columns across in_l1 padded",
+    "pitch shard_rows shard_columns across in_l1 is_placed padded",
     "tile_bytes held_bytes once per_section per_tile per_depth pack period",
 )
 """A buffer, or a piece of work on a block of `rows` x `columns`. `tables.py` says what each kind makes of the rest."""
@@ -74,11 +74,9 @@ CUT = record("block trips cores x y x_weight y_weight", "count used filled live"
 """Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
 `live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none."""
 
-COST = record(
-    "role slots trips over lap", "cycles start_cycles dram_cycles first_cycles last_cycles row_padding column_padding"
-)
+COST = record("role slots trips over lap", "cycles dram_cycles first_cycles last_cycles row_padding column_padding")
 """An item under one candidate, with its load on DRAM and on the busiest link of the first network and the last.
-Its first run takes `start_cycles` more, and one on the last block of rows or of columns has padding to do."""
+A run on the last block of rows or of columns has padding to do."""
 
 KNOWN = record("key", "link other")
 

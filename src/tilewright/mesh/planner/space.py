@@ -18,7 +18,7 @@ from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.vectorize import trips_of
 from tilewright.mesh.assignment import digits
 from tilewright.mesh.options import Options, Technique
-from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Networks, Plan, Processor, Sender, Share
+from tilewright.mesh.plan import NO_AXIS, Delivery, Factors, Networks, Placement, Plan, Processor, Sender, Share
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.layouts import factorings, rank_layouts
 from tilewright.mesh.planner.rates import Rates
@@ -58,6 +58,8 @@ class Space:
         can_share = self.machine.noc.sharing_cycles is not None and len(self.machine.noc.networks) > 1
         balancing = (*self._given(Technique.BALANCING, 1) * can_share, 0)
         self.domains += [_either(pins.fan_in, _FAN_INS), _either(_place(pins.networks, Networks), balancing)]
+        placing = (*self._given(Technique.PLACING, 1), 0)
+        self.domains.append(_either(_place(pins.placement, Placement), placing) if self.graph.largest_sharded else (0,))
         self.domains += [()] * len(self.axes)
         self.load_genes: dict[t.Task, int] = {}
         self.store_genes: dict[t.Task, int] = {}
@@ -107,13 +109,12 @@ class Space:
     def _deliveries(self, load: t.Load, pin: Delivery) -> list[Sequence[int]]:
         stages = self._given(Technique.STAGES, r.X_THEN_Y, r.Y_THEN_X)
         shares = (*self._given(Technique.MULTICAST, r.RECTANGLE, r.ALONG_X, r.ALONG_Y, *stages), r.NONE)
-        senders = (*self._given(Technique.TURNS, r.TURNS), *self._given(Technique.SENDERS, r.DIAGONAL))
         processors = (*self._given(Technique.RELAYS, r.BY_RELAY), *self._given(Technique.NETWORKS, r.BY_WRITER))
         keeps = [self.number(axis) for axis in self.graph.analysis.parallel if axis not in load.needs]
         kept = None if pin.keep is None else -1 if pin.keep == NO_AXIS else self.number(pin.keep)
         return [
             _either(r.NONE if load.ordered or self.graph.analysis.nest.placed else _place(pin.share, Share), shares),
-            _either(_place(pin.sender, Sender), (r.FIRST, r.LAST, *senders)),
+            _either(_place(pin.sender, Sender), (r.FIRST, r.LAST, *self._given(Technique.SENDERS, r.DIAGONAL))),
             _either(_place(pin.processor, Processor), (r.BY_READER, *processors)),
             _either(pin.depth or self.graph.depths.get(load.location), (2, *self._given(Technique.DEPTHS, 1, 3, 4))),
             _either(kept, (-1, *self._given(Technique.KEEPING, *keeps))),
@@ -163,6 +164,7 @@ class Space:
             waves=self.orders[genes[r.ORDER]],
             loads=loads,
             stores={name: genes[self.store_genes[store.source]] for name, store in self.stores.items()},
+            placement=list(Placement)[genes[r.PLACED]],
             networks=list(Networks)[genes[r.BALANCED]],
             fan_in=genes[r.FAN_IN],
             online=self.graph.analysis.online,

@@ -147,6 +147,7 @@ class _Writer:
             "shard_rows": rows,
             "shard_columns": columns,
             "across": tensor.shards_across(self.space.machine.grid[0]),
+            "is_placed": task is self.space.graph.largest_sharded,
             "in_l1": tensor.layout.in_l1,
         }
 

@@ -8,6 +8,7 @@ from typing import Any
 from tilewright.ir.dtypes import Array
 from tilewright.jit import inlined, internal
 from tilewright.machine.formats import FACE, TILE
+from tilewright.mesh.balance import burst_pages
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner import traffic
 from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
@@ -38,20 +39,20 @@ def _groups(cuts: Array, needs: int, share: int) -> tuple[int, int, int, int]:
 def _transfer(problem: Problem, tables: Tables, number: int, sender: int, shape: Any, look: Any) -> None:
     """Move a block between each group's sender and the tensor's pages.
 
-    `look` says whether the networks are balanced, and whether to count where each core's pages lie.
+    `look` says whether the networks are balanced, whether to count where each core's pages lie, and whether
+    the cores have moved to their banks.
     """
     rates, item, cost, cuts = problem.rates[0], tables.items[number], tables.costs[number], tables.cuts
     network, is_read = (0 if cost.role == r.READER else len(problem.paths) - 1), item.kind == Kind.READ
     pages, is_spread = cuts[item.rows].used * cuts[item.columns].used, bool(look[0] and not item.in_l1)
     taking_part, how_often, runs = _shares(problem, cuts, item, cost)
-    turns, steps = 1.0, tables.steps[number, : len(tables.steps[number]) * look[1]]
-    if sender == r.TURNS:  # A group's cores read so many blocks at once.
-        turns, steps = min(shape[2] * shape[3], runs), steps[:0]
-        taking_part, sender, shape = taking_part * turns / (shape[2] * shape[3]), r.FIRST, (shape[0], shape[1], 1, 1)
+    steps = tables.steps[number, : len(tables.steps[number]) * look[1]]
     senders = shape[0] * shape[1] / (shape[2] * shape[3]) * taking_part
     crowd, most = traffic.moving(
         problem, cuts, item, steps, len(problem.paths) if is_spread else network, sender, shape
     )
+    if look[2] and item.is_placed and is_read and (is_spread or not network):
+        crowd = min(crowd, rates.nearing * most)
     crowd *= 1.0 if len(steps) else taking_part
     pile = pages * max(senders / rates.banks, rates.bunching * most if len(steps) else 0.0)
 
@@ -59,23 +60,24 @@ def _transfer(problem: Problem, tables: Tables, number: int, sender: int, shape:
     friction *= 1.0 if not is_spread else rates.spread_reading if is_read else rates.spread_writing
     port = alone * pages * (item.tile_bytes + rates.header) * (rates.last_link if network else rates.link)
     links = port * max(1.0, 1 + (crowd / alone - 1) * friction)
+    busiest = port * crowd / alone
     service = 0.0 if item.in_l1 else max(item.tile_bytes * rates.bank, rates.access)
     banked = pile * service * (rates.spread_banking if is_spread else rates.banking)
     queueing = _norm(links, banked, rates.spread_sharpness if is_spread else rates.sharpness)
-    if is_read:  # Requests that no bank has room for wait in the routers, and hold up those for other banks.
-        queueing *= 1 + rates.flooding * math.log1p(pile / rates.backlog)
     issuing = pages if is_read else pages + _cut_rows(problem, cuts, item)
     issuing *= rates.issue + rates.page + look[0] * rates.sharing
     latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
     latency = (rates.waiting if is_read else rates.draining) * (latency + problem.paths.shape[3] * rates.hop)
 
+    bursts = math.ceil(pages / burst_pages(rates.banks, shape[0] * shape[1] // (shape[2] * shape[3])))
+    bursts = bursts if is_read and not item.in_l1 else 1
+    issuing, port = issuing + (bursts - 1) * latency, port + (bursts - 1) * latency * rates.pausing
+
     # Cores that repeat a transfer drift apart, until some wait out its latency while others use the links.
     drift = (runs - 1) / (runs + rates.settling) * (1 - 1 / max(senders, 1.0))
     together = max(issuing, queueing) + latency
-    apart = max(max(issuing, port) + latency, queueing * rates.drifting, port * crowd / alone * rates.filling)
-    how_often /= turns
+    apart = max(max(issuing, port) + latency, queueing * rates.drifting, busiest * rates.filling)
     cost.cycles = how_often * (together + drift * (apart - together)) + 3 * rates.sync
-    cost.start_cycles = (turns - 1) * cost.cycles * rates.starting
     cost.dram_cycles = how_often * senders * pages * service / rates.banks
     cost.first_cycles = how_often * links if is_spread or not network else 0.0
     cost.last_cycles = how_often * links if is_spread or network else 0.0
@@ -127,6 +129,8 @@ def load(problem: Problem, tables: Tables, number: int, row: Array, look: Any) -
     item, cost, cuts = tables.items[number], tables.costs[number], tables.cuts
     genes = row[item.gene : item.gene + r.LOAD_GENES]
     shape = _groups(cuts, item.needs, genes[r.SHARE])
+    if look[2] and shape[2] * shape[3] < shape[0] * shape[1]:  # Cores that have moved form no smaller rectangles.
+        shape = (shape[0], shape[1], 1, 1)
     if shape[2] == 1 or shape[3] == 1:
         genes[r.SHARE] = r.ALONG_X if shape[2] > 1 else r.ALONG_Y if shape[3] > 1 else r.NONE
     if genes[r.SHARE] == r.NONE or (genes[r.SHARE] >= r.RECTANGLE and genes[r.SENDER] == r.DIAGONAL):
@@ -135,8 +139,6 @@ def load(problem: Problem, tables: Tables, number: int, row: Array, look: Any) -
         genes[r.PROCESSOR] = r.BY_READER if item.role == r.READER else r.BY_WRITER
     elif genes[r.PROCESSOR] == r.BY_RELAY and genes[r.SHARE] == r.NONE:
         genes[r.PROCESSOR] = r.BY_READER
-    if genes[r.SENDER] == r.TURNS and (genes[r.PROCESSOR] != r.BY_RELAY or item.slots < 2):
-        genes[r.SENDER] = r.FIRST
     cost.role = r.WRITER if genes[r.PROCESSOR] == r.BY_WRITER else r.READER
     cost.slots = genes[r.DEPTH] = genes[r.DEPTH] if item.slots > 1 else 1
     if genes[r.KEEP] < 0 or not tables.laps[number, genes[r.KEEP], 1]:
@@ -166,7 +168,7 @@ def multicast(problem: Problem, cuts: Array, item: Any, cost: Any, genes: Array)
         shape = (width, height, across, down)
         if share > r.RECTANGLE:
             shape = (width, height, across, 1) if stage else (width, height, 1, down)
-        crowd, hops = traffic.multicasting(problem, network, min(genes[r.SENDER], r.DIAGONAL), shape)
+        crowd, hops = traffic.multicasting(problem, network, genes[r.SENDER], shape)
         reserving = 2 * hops * rates.hop
         sending = (size + packets * rates.header) * (rates.last_link if network else rates.link)
         sending += reserving * (1 if rates.linked else packets + 1)

@@ -340,5 +340,12 @@ class TaskGraph:
         return {*movers, *(used for task in movers for used in task.inputs)}
 
     @cached_property
+    def largest_sharded(self) -> Transfer | None:
+        """The transfer of the largest tensor that is sharded over the DRAM's banks."""
+        moves = (task for task in self.tasks if isinstance(task, Transfer))
+        sharded = (task for task in moves if task.tensor.shard and not task.tensor.layout.in_l1)
+        return max(sharded, key=lambda task: task.tensor.pages * task.tensor.format.tile_bytes, default=None)
+
+    @cached_property
     def loops(self) -> list[Loop]:
         return [task for task in self.tasks if isinstance(task, Loop)]

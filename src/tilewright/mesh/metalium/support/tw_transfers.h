@@ -122,12 +122,18 @@ inline auto pages(Layout layout, uint32_t address, int32_t width) {
     return Pages<decltype(TensorAccessor(layout, address))>{TensorAccessor(layout, address), width};
 }
 
-template <typename Tensor, typename Format, typename Region, typename Route>
+// Unless `Burst` is 0, it waits for each so many pages before it asks for more.
+template <int32_t Burst, typename Tensor, typename Format, typename Region, typename Route>
 [[gnu::noinline]] void read(const Tensor& tensor, int32_t first, const Block<Format>& block, const Region& region, Route route) {
+    int32_t asked = 0;
     for (int32_t r = 0; r < region.rows; r++)
         for (int32_t c = 0; c < region.columns; c++) {
             if (region.cover(r, c) == Cover::outside) continue;
             const int32_t page = first + r * tensor.width + c;
+            if (Burst && asked++ == Burst) {
+                read_barrier();
+                asked = 1;
+            }
             const uint8_t network = route.network(page);
             noc_async_read<Format::tile_bytes>(tensor.address(page, network), block.tile(r, c), Format::tile_bytes, network);
         }

@@ -101,6 +101,9 @@ class Assembly:
         for statement in statements:
             place = next(self._places)
             match statement:
+                case ir.Lookup(name, index, table):
+                    first = min(map(self._register, table))
+                    scope = _bind(scope, name, self._compute(Op.LOAD, self._value(index, scope), first, len(table)))
                 case ir.Let():
                     scope = _bind(scope, statement.name, self._value(statement.value, scope))
                 case ir.When():
@@ -140,8 +143,9 @@ class Assembly:
                 op = Op.READ if isinstance(statement, ir.Read) else Op.WRITE
                 region = self._region(statement.region, statement.tensor.format.tile_bytes, scope)
                 self._crossings += [statement.crossings] if statement.crossings else []
+                burst = getattr(statement, "burst", 0) or -1
                 row = len(self._crossings) - 1 if statement.crossings else 0
-                return op, region, self._tensor(statement.tensor), self._value(statement.page, scope), row
+                return op, region, self._tensor(statement.tensor), self._value(statement.page, scope), row, burst
             case ir.Pad():
                 return Op.PAD, self._region(statement.region, statement.tiles.buffer.format.tile_bytes, scope)
             case ir.ReadBarrier() | ir.WriteBarrier():

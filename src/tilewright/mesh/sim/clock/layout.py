@@ -23,28 +23,30 @@ class Op(IntEnum):
     XOR = 8
     NEGATIVE = 9
     ZERO = 10
-    SELECT = 11
-    SKIP = 12  # Go to instruction a if register b is zero.
-    REPEAT = 13  # Add one to register b, and go to instruction a if it is below register c.
-    HALT = 14
-    PEEK = 15  # into register a
-    RESERVE = 16  # Buffer a, which has b slots, numbered from c on among the core's.
-    PUSH = 17
-    WAIT = 18
-    POP = 19
-    SWEEP = 20  # Sweep a, with register b more cycles to pack each section.
-    FENCE = 21
-    PAD = 22  # region a
-    SCALAR = 23  # Scalar cost a, over register b by register c elements.
-    BARRIER = 24  # for the traffic of direction a
-    READ = 25  # Region a of tensor b, from the page in register c. Row d of `Code.crossings` has its networks.
-    WRITE = 26
-    SET_SEMAPHORE = 27  # Semaphore a, and the value b.
-    WAIT_SEMAPHORE = 28
-    SIGNAL = 29  # Semaphore a of the core at registers b and c.
-    SEND = 30  # a bytes, to the core at registers b and c.
-    MULTICAST = 31  # a bytes, to the d by e cores from registers b and c on.
-    MULTICAST_SEMAPHORE = 32  # The same with semaphore a.
+    LOAD = 11  # The register that is register b places after the constant c, among d of them.
+    SELECT = 12
+    SKIP = 13  # Go to instruction a if register b is zero.
+    REPEAT = 14  # Add one to register b, and go to instruction a if it is below register c.
+    HALT = 15
+    PEEK = 16  # into register a
+    RESERVE = 17  # Buffer a, which has b slots, numbered from c on among the core's.
+    PUSH = 18
+    WAIT = 19
+    POP = 20
+    SWEEP = 21  # Sweep a, with register b more cycles to pack each section.
+    FENCE = 22
+    PAD = 23  # region a
+    SCALAR = 24  # Scalar cost a, over register b by register c elements.
+    BARRIER = 25  # for the traffic of direction a
+    READ = 26  # Region a of tensor b, from the page in register c. Row d of `Code.crossings` has its networks.
+    # It waits after every e packets.
+    WRITE = 27
+    SET_SEMAPHORE = 28  # Semaphore a, and the value b.
+    WAIT_SEMAPHORE = 29
+    SIGNAL = 30  # Semaphore a of the core at registers b and c.
+    SEND = 31  # a bytes, to the core at registers b and c.
+    MULTICAST = 32  # a bytes, to the d by e cores from registers b and c on.
+    MULTICAST_SEMAPHORE = 33  # The same with semaphore a.
 
 
 class Status(IntEnum):
@@ -85,7 +87,7 @@ CONSTANTS = record(
 # The state. `time` is the processor's clock, or for the compute processor its unpacker's. `packed` is when the
 # packer ended its last section, and `drained` the one before. `row`, `column` and `part` say how far it is through a
 # transfer, whose next packet has a `size` and an `other` end once they have been worked out.
-PROCESSOR = record("pc core endpoint network awaits row column part size other", "time start math packed drained")
+PROCESSOR = record("pc core endpoint network awaits row column part burst size other", "time start math packed drained")
 # Of the packets that are `waiting`, the `unsent` are requests that have not got past their first router.
 TRAFFIC = record("waiting unsent", "done")
 QUEUE = record("pushed popped")

@@ -73,7 +73,8 @@ def _take_turn(state: State, code: Code, log: Log, actor: int) -> int:
             if len(log.core):
                 _record(run, code, log, processor, registers)
             processor.pc += 1
-            processor.row, processor.column, processor.part, processor.start = 0, 0, 0, -1.0
+            processor.row = processor.column = processor.part = processor.burst = 0
+            processor.start = -1.0
 
 
 @inlined
@@ -94,6 +95,8 @@ def _evaluate(instruction: Any, registers: Array) -> Any:
         return b & c if op == Op.AND else b | c if op == Op.OR else b ^ c
     if op <= Op.ZERO:
         return int(b < 0 if op == Op.NEGATIVE else b == 0)
+    if op == Op.LOAD:
+        return registers[instruction.c + min(max(b, 0), instruction.d - 1)]
     return c if b else registers[instruction.d]
 
 
@@ -266,6 +269,11 @@ def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
             if not size:
                 return DONE
             processor.other, processor.size = other, size
+        if op == Op.READ and processor.burst == instruction.e:
+            outcome = _barrier(state, actor, READS)
+            if outcome != DONE:
+                return outcome
+            processor.burst = 0
         is_full = traffic.waiting >= WINDOWS[direction] or traffic.unsent >= constants.router_requests
         # A read's request leaves by the same port as the writes before it.
         if is_full or (op == Op.READ and state.traffic[actor, WRITES].waiting):
@@ -275,8 +283,7 @@ def _communicate(state: State, code: Code, actor: int, instruction: Any) -> int:
             return YIELDED
         cycles = constants.issue_cycles + (constants.page_cycles if op <= Op.WRITE else 0.0)
         processor.time += cycles
-        processor.part += 1
-        processor.size = 0
+        processor.part, processor.burst, processor.size = processor.part + 1, processor.burst + 1, 0
         state.busy[actor, layout.ISSUE] += cycles
         state.run[0].steps += 1
         if op == Op.SIGNAL:
