@@ -52,6 +52,7 @@ def launch_command(values: bool) -> Callable[..., None]:
         fidelity: Annotated[str | None, _option("lofi|hifi2|hifi3|hifi4", "By default the most accurate.")] = None,
         accumulate: Annotated[str, _option("fp32|bf16", "The accumulator's type (fp32).")] = "fp32",
         tensor: Annotated[list[str] | None, _option("NAME=FORMAT,LAYOUT", "How one tensor is stored.")] = None,
+        reassociate: Annotated[bool, typer.Option("--reassociate", help="On a CGRA: reorder float sums.")] = False,
         function: Annotated[str | None, _option("NAME", "For C and MLIR: the function to run on the machine.")] = None,
         include: Annotated[list[str] | None, _option("DIR", "For C: look for headers here.", "-I")] = None,
         define: Annotated[
@@ -82,6 +83,7 @@ def launch_command(values: bool) -> Callable[..., None]:
             plan=plan,
             top_k=top_k,
             seed=seed,
+            reassociate=reassociate,
             cache=not no_cache,
         )
         described: set[str] = set()

@@ -42,6 +42,7 @@ class Settings:
     top_k: int | None = None
     seed: int = 0
     cache: bool = True
+    reassociate: bool = False
 
     @staticmethod
     def of(machine: str | Path | Machine, options: Mapping[str, Any]) -> Settings:
@@ -98,7 +99,8 @@ class Settings:
         for name in ("fidelity", "accumulate", "tensors", "l1_budget"):
             if getattr(self, name) != getattr(Settings(), name):
                 raise InputError(f"`{name}` is an option for meshes, and {fabric.name} is a CGRA", hint="leave it out")
-        return CgraTarget(fabric, Search(self.seed), plan.read(CgraPlan) if plan else None)
+        pinned = plan.read(CgraPlan) if plan else None
+        return CgraTarget(fabric, Search(self.seed), pinned, reassociates=self.reassociate)
 
 
 OPTIONS = tuple(option.name for option in fields(Settings) if option.name != "machine")
