@@ -70,6 +70,8 @@ def _cut_short(problem: Problem, cuts: Array, number: int) -> None:
     cut.live = min((tiles + (cut.cores - 1) * min(cut.block, tiles) / 2) / cut.cores / cut.count, cut.block)
     if variable.is_drawn or cut.trips > 1:
         cut.used, cut.filled = cut.live, cut.live / cut.block * min(variable.mean / tiles, 1.0)
+    if variable.is_drawn:  # The last block is short, so about one block's work overlaps with nothing.
+        cut.count += 1.0
 
 
 @inlined
