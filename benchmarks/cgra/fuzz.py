@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import random
+import re
 import sys
 import traceback
 from collections import Counter
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--fabrics", type=int, default=1, help="random ones for each program, beside the preset")
     options, outcomes = parser.parse_args(), Counter[str]()
+    loops = 0
     for seed in range(options.seed, options.seed + options.count):
         text, fabrics = trial(seed, options.fabrics)
         try:
@@ -94,9 +96,12 @@ def main() -> None:
         except Exception:
             outcome, reason = "crash", traceback.format_exc(limit=-2)
         outcomes[outcome] += 1
+        loops += len(re.findall(r"\b(?:for|while) \(", text[: text.index("int main")])) * (outcome == "agree")
         if outcome != "agree" or outcomes.total() % 50 == 0:
-            print(f"seed {seed}: {outcome} {reason} {dict(outcomes)}", flush=True)
-    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
+            print(f"seed {seed}: {outcome} {reason} {dict(outcomes)}, with {loops} loops", flush=True)
+    print(
+        ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()), f"({loops} loops in those that agree)"
+    )
     sys.exit(outcomes["agree"] < options.count)
 
 

@@ -1,12 +1,15 @@
 """The search of one band's schedules, for the front of the array's cycles against the DMA engine's.
 
-As Adora's does, it grows the unrolling a step at a time from the points that nothing dominates, in place of breeding a
-population. Unlike Adora's, it takes the tiles that fit from the model, so they add no dimension.
+Each legal order starts with its loops unrolled a little. From there only the points that nothing dominates, and the
+quickest overall, have their neighbours looked at. The tiles that fit come from the model, so they add no dimension.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
+from itertools import product
+from math import inf
 
 from tilewright.cgra.features import Feature, Features
 from tilewright.cgra.transform.model import Estimate, Model
@@ -14,8 +17,12 @@ from tilewright.cgra.transform.model import Estimate, Model
 _MOST_COPIES = 16
 _MOST_WASTE = 0.13
 _MARGIN = 1.15
-_BEAM = 2
-_REACH = 2
+_BEAM = 3
+_SEEDED = 4
+_FIRST_STEP = 4
+
+Point = tuple[tuple[int, ...], tuple[int, ...]]
+"""An order, and each loop's factor."""
 
 
 def front(estimates: Iterable[Estimate]) -> list[Estimate]:
@@ -56,27 +63,42 @@ def explore(model: Model, features: Features) -> list[Estimate]:
     """Every schedule that was looked at."""
     count = len(model.band.loops)
     choices = [factors_of(model, n) if Feature.UNROLLING in features else [1] for n in range(count)]
-    seen: dict[tuple[tuple[int, ...], tuple[int, ...]], Estimate | None] = {}
+    seen: dict[Point, Estimate | None] = {}
+    grown: set[Point] = set()
 
-    def steps(factors: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-        for loop, factor in enumerate(factors):
-            larger = [n for n in choices[loop] if n > factor]
-            exact = [n for n in larger if (model.constant[loop] or 1) % n == 0]
-            for n in dict.fromkeys([*larger[:_REACH], *exact[:_REACH]]):
-                yield (*factors[:loop], n, *factors[loop + 1 :])
-
-    def visit(order: tuple[int, ...], candidates: Iterable[tuple[int, ...]]) -> list[Estimate]:
-        new = [factors for factors in dict.fromkeys(candidates) if (order, factors) not in seen]
-        for factors in new:
+    def visit(order: tuple[int, ...], factors: tuple[int, ...]) -> float:
+        if (order, factors) not in seen:
             seen[order, factors] = model.estimate(order, factors)
-        return [each for factors in new if (each := seen[order, factors])]
+        return each.array_cycles if (each := seen[order, factors]) else inf
+
+    def changed(factors: tuple[int, ...], loop: int, factor: int) -> tuple[int, ...]:
+        return (*factors[:loop], factor, *factors[loop + 1 :])
+
+    def neighbours(loop: int, factor: int) -> set[int]:
+        """The next factor each way, and the next that leaves no ragged end."""
+        exact = [n for n in choices[loop] if (model.constant[loop] or 1) % n == 0]
+        sides = (
+            side
+            for some in (choices[loop], exact)
+            for side in ([n for n in some if n > factor][:1], [n for n in some if n < factor][-1:])
+        )
+        return {n for side in sides for n in side}
 
     for order in orders_of(model, features):
-        growing, best, idle = visit(order, [(1,) * count]), float("inf"), 0
-        while growing and idle < 2:
-            quickest = sorted(growing, key=lambda each: (each.array_cycles, each.nodes))
-            parents = list(dict.fromkeys(each.schedule.factors for each in quickest))[:_BEAM]
-            parents += [front(growing)[-1].schedule.factors]
-            best, idle = min(best, quickest[0].array_cycles), (idle + 1) * (quickest[0].array_cycles >= best)
-            growing = visit(order, (each for factors in parents for each in steps(factors)))
-    return [each for each in seen.values() if each]
+        factors = (1,) * count
+        for loop in reversed(order[-_SEEDED:-1]):
+            step = min(
+                choices[loop], key=lambda n: (abs(n - _FIRST_STEP) + 2 * bool((model.constant[loop] or n) % n), -n)
+            )
+            factors = min(factors, changed(factors, loop, step), key=partial(visit, order))
+        visit(order, factors)
+    while True:
+        found = [each for each in seen.values() if each]
+        quickest = sorted(found, key=lambda each: (each.cycles, each.nodes))[:_BEAM]
+        points = [(each.schedule.order, each.schedule.factors) for each in (*quickest, *front(found))]
+        if not (parents := [point for point in dict.fromkeys(points) if point not in grown]):
+            return found
+        grown.update(parents)
+        for (order, factors), loop in product(parents, range(count)):
+            for factor in sorted(neighbours(loop, factors[loop])):
+                visit(order, changed(factors, loop, factor))
