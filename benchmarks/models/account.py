@@ -14,9 +14,9 @@ class Account(Run):
         self.compiling = self.running = self.activation_bytes = self.retiled = 0
         self._table, self._views, self.signatures = table, {}, set()
 
-    def compile(self, launch):
+    def _compile(self, launch):
         start = time.process_time()
-        program = super().compile(launch)
+        program = super()._compile(launch)
         self.compiling += time.process_time() - start
         return program
 

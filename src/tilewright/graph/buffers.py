@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.graph.terms import RANGES, Read, Term, holds, index_call, select
+from tilewright.graph.terms import RANGES, Axis, Read, Term, holds, index_call, select
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.index import Expr, ceil_div
 
@@ -34,6 +34,10 @@ class Buffer:
     tile: int
     contents: Array | None = None
     """Those of a weight."""
+    is_flat: bool = False
+    """Whether it lies along one row of tiles, as a vector does, however many dimensions it has."""
+    is_gathered: bool = False
+    """Whether data picks its rows. Each could then move as tiles only by taking the room of 32."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,8 +48,18 @@ class Buffer:
         return DType.I32 if self.element is DType.BOOL else self.element
 
     @property
+    def stored(self) -> tuple[int, ...]:
+        """The shape whose last two dimensions its tiles span."""
+        return (math.prod(self.shape),) if self.is_flat or not self.shape else self.shape
+
+    @property
+    def outer(self) -> int:
+        """How many of its dimensions lie outside the tiles."""
+        return max(len(self.pieces) - (1 if self.is_flat else 2), 0)
+
+    @property
     def tiles(self) -> int:
-        *outer, rows, columns = (1, 1, *self.shape)
+        *outer, rows, columns = (1, *self.stored)
         return math.prod(outer) * ceil_div(rows, self.tile) * ceil_div(columns, self.tile)
 
     def at(self, indices: Sequence[Expr]) -> Read:
@@ -59,11 +73,11 @@ class Buffer:
     def load(self, indices: Sequence[Expr], other: float = 0) -> Term:
         """An element, or `other` outside the tensor.
 
-        A core is slow to fill a tile that it has not read. So beyond the end of an outer dimension it reads the
+        A core is slow to fill a tile that it has not read. So where a whole tile is outside, it reads the
         margin, or else the nearest tile, which it then discards.
         """
         places, guards = list(indices), list[Expr]()
-        outer = {piece.dim: piece for piece in self.pieces[:-2] if self.tile > 1}
+        outer = {piece.dim: piece for piece in self.pieces[: self.outer] if self.tile > 1}
         whole = {piece.dim for piece in self.pieces if piece.size == self.logical[piece.dim]}
         for dim, (index, size) in enumerate(zip(indices, self.logical, strict=True)):
             low, high = index.range(RANGES)
@@ -71,16 +85,28 @@ class Buffer:
                 continue
             if dim in whole and dim in outer and outer[dim].margin and not other:
                 places[dim] = index_call("rem", _clamped(index, -1, size) + size + 1, size + 1)
+            elif dim not in outer and (parts := self._in_runs(dim, index)):
+                run, within, length = parts
+                places[dim] = _clamped(run, 0, size // length - 1) * length + within
+                guards += [-run - 1, run - size // length]
             elif dim in outer or dim not in whole or other:
                 places[dim] = _clamped(index, 0, size - 1) if dim in outer else index
                 guards += [-index - 1, index - size]
         return select(holds(*guards), self.at(places), other).to(self.element)
 
+    def _in_runs(self, dim: int, index: Expr) -> tuple[Expr, Expr, int] | None:
+        """An index as a run of whole tiles, a place in that, and its length, if the dimension is made of such runs."""
+        for axis, step in index.terms if self.tile > 1 else ():
+            if isinstance(axis, Axis) and step == 1 and axis.extent % self.tile == 0 == self.logical[dim] % axis.extent:
+                run, within = index.split(axis.extent)
+                return (run, within, axis.extent) if within == axis.index else None
+        return None
+
     def pack(self, array: Array) -> Array:
         natural, packed = self._natural(), np.zeros(self.shape or 1, self.dtype.numpy)
         ordered = array.reshape([piece.size for piece in natural]).transpose([*map(natural.index, self.pieces)])
         packed[self._interior()] = ordered
-        return packed
+        return packed.reshape(self.stored)
 
     def unpack(self, array: Array) -> Array:
         ordered = array.reshape(self.shape)[self._interior()].transpose([*map(self.pieces.index, self._natural())])

@@ -54,9 +54,9 @@ class _Use:
     other: float = 0
 
 
-def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> list[Group]:
+def fuse(outputs: Sequence[Node], inliner: Inliner, across_layers: bool = True) -> list[Group]:
     """The kernels, in an order in which they can run."""
-    inliner, groups = Inliner(tiled), list[Group]()
+    groups = list[Group]()
     uses: dict[Node, dict[_Use, None]] = defaultdict(dict)
 
     def is_computed(node: Node) -> bool:
@@ -77,7 +77,7 @@ def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> li
             continue
         formula = inliner.formula(node)
         may_join = own and (across_layers or node.layer == own[0].group.root.layer)
-        if node in outputs or not (formula.is_view or (may_join and _joins(node, own, inliner, node in epilogues))):
+        if node in outputs or not (formula.is_free or (may_join and _joins(node, own, inliner, node in epilogues))):
             groups.append(Group(overrun={dim for use in own if not use.other for dim in _overrun(node, use)}))
             own = [_Use(groups[-1], tuple(inliner.fresh(node.shape)), _Under.NOTHING)]
         for group in dict.fromkeys(use.group for use in own):
@@ -89,7 +89,7 @@ def fuse(outputs: Sequence[Node], tiled: bool, across_layers: bool = True) -> li
         for use in own:
             for read, under in _reads(inliner.element(node, use.indices), use.under):
                 if isinstance(read.source, Node) and read.source in formula.reads:
-                    under = _Under.ATTENTION if tiled and read.source is node.absorbs else under
+                    under = _Under.ATTENTION if inliner.tiled and read.source is node.absorbs else under
                     uses[read.source][_Use(use.group, read.indices, under, read.other)] = None
     return groups[::-1]
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.graph.nodes import Formula, Node
-from tilewright.graph.terms import Axis, Read, Term, axes_in, rewrite
+from tilewright.graph.terms import Axis, Holds, Read, Term, axes_in, rewrite
 from tilewright.ir.index import Call, Expr
 
 
@@ -17,11 +18,13 @@ class Inliner:
     is the same axis as the row that it divides, and what both use is one term."""
 
     tiled: bool
+    formulas: Mapping[Node, Formula] = field(default_factory=dict)
+    """Those that stand in for their nodes' own."""
     splits: dict[str, int] = field(default_factory=dict)
     """The axes that stand as an outer and an inner one, each with the extent of the inner."""
 
     def formula(self, node: Node) -> Formula:
-        formula = (self.tiled and node.on_tiles) or node.formula
+        formula = self.formulas.get(node) or (self.tiled and node.on_tiles) or node.formula
         assert formula
         return formula
 
@@ -63,4 +66,16 @@ class Inliner:
                     if isinstance(axis, Axis) and not rest and 1 < size < axis.extent and axis.extent % size == 0:
                         self.splits[axis] = size
                         return True
+        return False
+
+    def split_seams(self, term: Term, tile: int) -> bool:
+        """Before: `select(i < 32, x[i + 32], x[i - 32])`. After: the same over halves, each all inside or outside."""
+        for part in term.walk() if self.tiled else ():
+            for guard in part.guards if isinstance(part, Holds) else ():
+                match guard.terms:
+                    case [(Axis() as axis, 1 | -1 as step)]:
+                        size = math.gcd(guard.constant + (step < 0), axis.extent)
+                        if size % tile == 0 and size < axis.extent:
+                            self.splits[axis] = size
+                            return True
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tilewright.graph.buffers import Buffer, Piece
@@ -12,8 +12,9 @@ from tilewright.graph.fusion import Group
 from tilewright.graph.inlining import Inliner
 from tilewright.graph.layouts import Orientation
 from tilewright.graph.margins import cover_margins
+from tilewright.graph.masks import without_implied_tests
 from tilewright.graph.nodes import Node
-from tilewright.graph.terms import Const, Read, Term, const, is_dot, rewrite, select, volume
+from tilewright.graph.terms import Const, Placed, Read, Term, const, is_dot, rewrite, select, volume
 from tilewright.ir.index import Expr
 
 _SMALL_TABLE = 1 << 12
@@ -28,29 +29,40 @@ class Assignment:
     orientation: Orientation
 
 
-def assign(group: Group, buffers: dict[Node, Buffer], tile: int) -> Assignment:
-    """Adds to `buffers` the group's result, and the inputs that it is the first to read."""
-    inliner, root = Inliner(tile > 1), group.root
+def assign(group: Group, inliner: Inliner, buffers: dict[Node, Buffer], tile: int, old: Node | None) -> Assignment:
+    """Adds to `buffers` the group's result, and the inputs that it is the first to read.
+
+    `old` is an input whose place the result takes in the next run.
+    """
+    root = group.root
     while True:
         indices = inliner.fresh(root.shape)
         term = _expand(group, indices, inliner, buffers)
         tables = _tables(term)
         outline = rewrite(term, replaced={table: _stand_in(table) for table in tables})
-        if not inliner.split_divisions(outline):
+        if not (inliner.split_divisions(outline) or inliner.split_seams(outline, tile)):
             break
     orientation = Orientation(outline, indices, tile)
     term = rewrite(term, replaced={table: _tabulated(table, orientation, tile) for table in tables})
 
     def laid_out(part: Term) -> Term:
         if not (isinstance(part, Read) and isinstance(node := part.source, Node)):
-            return part
+            return without_implied_tests(part)
         if node not in buffers:
             buffers[node] = Buffer(node.shape, node.dtype, orientation.of_input(part), tile)
             buffers[node].contents = buffers[node].pack(contents_of(node)) if node.is_constant else None
+        buffers[node].is_gathered |= bool(part.parts)
         return buffers[node].load(part.indices, part.other)
 
-    buffers[root] = Buffer(root.shape, root.dtype, orientation.of_result(indices, group.overrun), tile)
-    target, value = cover_margins(buffers[root].at(indices), rewrite(term, visit=laid_out).to(buffers[root].dtype))
+    term, (pieces, is_flat) = rewrite(term, visit=laid_out), orientation.of_result(indices, group.overrun)
+    result = Buffer(root.shape, root.dtype, pieces, tile, is_flat=is_flat)
+    if old and isinstance(term, Placed):
+        result = buffers[old] = Buffer(root.shape, root.dtype, orientation.of_patched(root.shape, term.dim), tile)
+        indices[term.dim], term = term.place, term.value
+    elif old:
+        result = replace(buffers.setdefault(old, result))
+    buffers[root] = result
+    target, value = cover_margins(result.at(indices), term.to(result.dtype))
     return Assignment(target, value, Orientation(value, target.indices, tile))
 
 
@@ -80,7 +92,7 @@ def _tables(root: Term) -> list[Term]:
 
     @cache
     def visit(term: Term, is_factor: bool) -> None:
-        if is_constant(term) and not isinstance(term, Const):
+        if is_constant(term) and not isinstance(term, Const | Placed):
             sizes = [volume(part.free) for part in term.walk() if isinstance(part, Read)]
             if is_factor or not term.free or (sizes and volume(term.free) <= max(*sizes, _SMALL_TABLE)):
                 found[term] = None

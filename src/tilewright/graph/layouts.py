@@ -25,6 +25,9 @@ class Orientation:
     def __init__(self, term: Term, indices: Sequence[Expr], tile: int) -> None:
         self._tile, self._votes = tile, Counter[Axis]()
         self._shifted: set[Axis] = set()
+        """The axes along which some operand cannot move as tiles."""
+        self._strung: set[Axis] = set()
+        """Those of them that step along a vector, as its heads do."""
         self._wide = {axis for part in term.walk() if part.dtype is DType.I64 for axis in part.free}
         """The axes of values that no tile can hold."""
         self._place = {
@@ -33,13 +36,20 @@ class Orientation:
         loops = (axis for part in term.walk() if isinstance(part, Reduce) for axis in part.axes)
         self._order = {axis: place for place, axis in enumerate(dict.fromkeys([*self._place, *loops]))}
         for read in (part for part in term.walk() if isinstance(part, Read)):
-            for dim, index in enumerate(read.indices):
-                unit = self._unit(index)
-                self._shifted.update(axis for axis, _ in _by_step(index) if axis != unit)
-                if unit and isinstance(read.source, Buffer) and dim >= len(read.indices) - 2:
-                    self._votes[unit] += volume(read.free)
+            self._follow(read)
         for product in (part for part in term.walk() if is_dot(part)):
             self.orient(cast(Reduce, product))
+
+    def _follow(self, read: Read) -> None:
+        buffer = read.source if isinstance(read.source, Buffer) else None
+        for dim, index in enumerate(read.indices):
+            unit = None if buffer and dim < buffer.outer and self._tile > 1 else self._unit(index)
+            others = {axis for axis in index.variables if isinstance(axis, Axis) and axis != unit}
+            self._shifted |= others
+            if buffer and len(buffer.stored) == 1:
+                self._strung |= others
+            if buffer and unit and dim >= buffer.outer:
+                self._votes[unit] += volume(read.free)
 
     def _unit(self, index: Expr) -> Axis | None:
         """The axis that steps through an index from a tile's boundary."""
@@ -91,8 +101,11 @@ class Orientation:
         pieces = [Piece(dim, 1, shape[dim]) for dim in [*(dim for dim in dims if dim not in inner), *inner]]
         return self.with_margins(pieces, overrun)
 
-    def of_result(self, indices: Sequence[Expr], overrun: Collection[int]) -> tuple[Piece, ...]:
-        """An axis that was split stays so only if its parts are not whole tiles."""
+    def of_result(self, indices: Sequence[Expr], overrun: Collection[int]) -> tuple[tuple[Piece, ...], bool]:
+        """With whether it is flat, as what is made of parts of vectors is.
+
+        An axis that was split stays so only if its parts are not whole tiles.
+        """
         pieces: dict[Axis, Piece] = {}
         for dim, index in enumerate(indices):
             inner: Axis | None = None
@@ -102,12 +115,21 @@ class Orientation:
                 else:
                     inner, pieces[axis] = axis, Piece(dim, step, axis.extent)
         order = self.ordered(pieces)
+        own = [axis for axis in pieces if axis not in self._strung]
+        if self._tile > 1 and len(own) == 1 < len(order) and pieces[own[0]].size % self._tile == 0:
+            return tuple(pieces[axis] for axis in sorted(order, key=own.__contains__)), True
         if self._shifted.intersection(order[-2:]) or self._wide.issuperset(order[-2:]):
-            return tuple(pieces[axis] for axis in order)  # Scalar code would only have more to do.
+            return tuple(pieces[axis] for axis in order), False  # Scalar code would only have more to do.
         single = [dim for dim in overrun if len(indices[dim].terms) == 1]
         plain = [pieces[axis].size == axis.extent for axis in order]
         wanted = self.with_margins([pieces[axis] for axis in order], single)
-        return tuple(piece if ok else replace(piece, margin=0) for piece, ok in zip(wanted, plain, strict=True))
+        return tuple(piece if ok else replace(piece, margin=0) for piece, ok in zip(wanted, plain, strict=True)), False
+
+    def of_patched(self, shape: Sequence[int], dim: int) -> tuple[Piece, ...]:
+        """Its slices along `dim` are rows of tiles, as attention wants those of a cache."""
+        dims = [each for each, size in enumerate(shape) if size > 1]
+        order = sorted(dims, key=lambda each: (each == dims[-1], each == dim and self._tile > 1))
+        return self.with_margins([Piece(each, 1, shape[each]) for each in order])
 
     def with_margins(self, pieces: Sequence[Piece], overrun: Collection[int] = ()) -> tuple[Piece, ...]:
         """Whole tiles, and one place of zeros after each outer dimension that a reader overruns."""

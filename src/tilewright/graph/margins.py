@@ -3,7 +3,19 @@
 from __future__ import annotations
 
 from tilewright.graph.buffers import Buffer
-from tilewright.graph.terms import Axis, Read, Reduce, Term, axes_in, holds, identity_of, index_call, rewrite, select
+from tilewright.graph.terms import (
+    Axis,
+    Read,
+    Reduce,
+    Term,
+    axes_in,
+    holds,
+    identity_of,
+    index_call,
+    is_dot,
+    rewrite,
+    select,
+)
 from tilewright.ir.index import Expr
 
 
@@ -61,4 +73,6 @@ def _with_margins(read: Read, inner: bool = False) -> list[tuple[Axis, Axis]]:
 def _is_zero_beyond(term: Term, axis: Axis, end: int) -> bool:
     if isinstance(term, Read) and isinstance(term.source, Buffer) and not term.other:
         return any(at == axis.index and p.size <= end for at, p in zip(term.indices, term.source.pieces, strict=True))
+    if is_dot(term):
+        return any(_is_zero_beyond(factor, axis, end) for factor in term.operands)
     return False

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from tilewright.graph.buffers import Buffer
 from tilewright.graph.codegen import write_kernel
 from tilewright.graph.folding import contents_of, is_index_arithmetic
 from tilewright.graph.fusion import Group, fuse
+from tilewright.graph.inlining import Inliner
 from tilewright.graph.kernels import assign
+from tilewright.graph.masks import position_masks
 from tilewright.graph.nodes import Node, ancestors, operands_of
 from tilewright.graph.residence import keep_on_chip
+from tilewright.graph.state import patches
 from tilewright.ir.dtypes import Array
-from tilewright.ir.index import ceil_div
 from tilewright.ir.launch import Device, Kernel, Launch, Stage
 
 
@@ -47,47 +49,66 @@ class Step:
 
 
 class Model:
-    """The kernels that compute some nodes. It serves any inputs of the shapes and types that it was made for."""
+    """The kernels that compute some nodes. It serves any inputs of the shapes and types that it was made for.
 
-    def __init__(self, outputs: Sequence[Node], style: Style, names: Sequence[str] = ()) -> None:
+    `state` gives, for some outputs, the input that each replaces in the next run.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Node], style: Style, names: Sequence[str] = (), state: Mapping[Node, Node] | None = None
+    ) -> None:
         self.outputs, self._names = outputs, names or [f"output{number}" for number in range(len(outputs))]
         self.buffers: dict[Node, Buffer] = {}
-        groups = fuse(outputs, style.tile > 1, style.fused)
-        kernels = [write_kernel(_name(g), assign(g, self.buffers, style.tile), style.scalar) for g in groups]
+        self._state = {new: old for new, old in (state or {}).items() if new.formula and not new.is_constant}
+        nodes = ancestors(outputs, operands_of)
+        formulas = position_masks(nodes) | patches(nodes, outputs, self._state) if style.tile > 1 else {}
+        groups, kernels = fuse(outputs, Inliner(style.tile > 1, formulas), style.fused), []
+        for group in groups:
+            inliner, old = Inliner(style.tile > 1, formulas), self._state.get(group.root)
+            assignment = assign(group, inliner, self.buffers, style.tile, old)
+            kernels.append(write_kernel(_name(group), assignment, style.scalar))
         self.edges = {buffer: node for node, buffer in self.buffers.items() if not node.formula or node in outputs}
         """The buffers that the host fills or reads."""
-        used = [buffers.values() for _, buffers in kernels]
-        kept, taken = keep_on_chip(used, self.edges, style.cores, style.local_bytes)
-        keys = {buffer: str(number) for number, buffer in enumerate(dict.fromkeys(chain(*used)))}
-        self.steps: list[Step] = []
-        for number, (group, (kernel, buffers)) in enumerate(zip(groups, kernels, strict=True)):
-            resident = frozenset(name for name, buffer in buffers.items() if buffer in kept)
-            # Coarse steps let the repeats of a layer share a plan.
-            grain = max(style.local_bytes // 8, 1)
-            tensors = {name: {"key": keys[buffer], **self._describe(buffer)} for name, buffer in buffers.items()}
-            stage = Stage(_layer(group), number, len(groups), resident, ceil_div(taken[number], grain) * grain, tensors)
-            self.steps.append(Step(kernel, buffers, stage))
-        self._lookups = [
-            (node, indices, allowed)
-            for node in ancestors(outputs, operands_of)
-            for indices, allowed in node.lookups
-            if is_index_arithmetic(indices)
-        ]
+        stages = self._stages(groups, [buffers for _, buffers in kernels], style)
+        self.steps = [Step(*kernel, stage) for kernel, stage in zip(kernels, stages, strict=True)]
+        lookups = ((node, indices, allowed) for node in nodes for indices, allowed in node.lookups)
+        self._lookups = [(node, indices, allowed) for node, indices, allowed in lookups if is_index_arithmetic(indices)]
 
-    def _describe(self, buffer: Buffer) -> dict[str, Any]:
+    def _stages(self, groups: Sequence[Group], used: Sequence[Mapping[str, Buffer]], style: Style) -> Iterator[Stage]:
+        kept, others = keep_on_chip([each.values() for each in used], self.edges, style.cores, style.local_bytes)
+        uses = Counter(buffer for buffers in used for buffer in buffers.values())
+        uses.update(self.buffers[node] for pair in self._state.items() for node in pair)
+        shared = {buffer for buffer, count in uses.items() if count > 1 and buffer.contents is None}
+        keys = {buffer: str(number) for number, buffer in enumerate(uses)}
+        # Coarse steps let the repeats of a layer share a plan.
+        grain = max(style.local_bytes // 8, 1)
+        for number, (group, buffers) in enumerate(zip(groups, used, strict=True)):
+            yield Stage(
+                _layer(group),
+                number,
+                len(groups),
+                resident=frozenset(name for name, buffer in buffers.items() if buffer in kept),
+                reserved_bytes=(others[number] // grain + 1) * grain if kept else 0,
+                tensors={name: {"key": keys[b], **self._describe(b, keys)} for name, b in buffers.items()},
+                tiled=frozenset(name for name, buffer in buffers.items() if buffer in shared or buffer.is_gathered),
+            )
+
+    def _describe(self, buffer: Buffer, keys: Mapping[Buffer, str]) -> dict[str, Any]:
         if buffer.contents is not None or buffer not in self.edges:
             return {"role": "intermediate" if buffer.contents is None else "weight"}
-        if (node := self.edges[buffer]).formula:
+        if old := self._state.get(node := self.edges[buffer]):
+            return {"role": "state", "name": old.layer.name, "replaces": keys[self.buffers[old]], **buffer.layout()}
+        if node.formula:
             return {"role": "output", "name": self._names[self.outputs.index(node)], **buffer.layout()}
         return {"role": "input", "name": node.layer.name, **buffer.layout()}
 
     def run(self, device: Device, inputs: Mapping[Node, Array]) -> list[Array]:
         self._check_indices(inputs)
-        arrays = {buffer: buffer.pack(inputs[node]) for buffer, node in self.edges.items() if node in inputs}
+        arrays = {buffer: buffer.pack(inputs[node]) for node, buffer in self.buffers.items() if node in inputs}
         last_use = {buffer: step for step in self.steps for buffer in step.buffers.values()}
         for step in self.steps:
-            result = step.buffers["out"]
-            arrays[result] = np.zeros(result.shape or 1, result.dtype.numpy)
+            if (result := step.buffers["out"]) not in arrays:
+                arrays[result] = np.zeros(result.stored, result.dtype.numpy)
             arguments = {name: arrays[b] if b.contents is None else b.contents for name, b in step.buffers.items()}
             try:
                 device.run(Launch(step.kernel, (1, 1, 1), arguments, step.stage))
@@ -114,7 +135,7 @@ class Model:
 
 def _principal(group: Group) -> list[Node]:
     """A kernel's nodes that do any work, in the model's order."""
-    return [node for node in reversed(group.nodes) if node.formula and not node.formula.is_view] or [group.root]
+    return [node for node in reversed(group.nodes) if node.formula and not node.formula.is_free] or [group.root]
 
 
 def _name(group: Group) -> str:

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from tilewright.diagnostics import InputError, UnsupportedError
-from tilewright.graph.terms import Axis, Const, Datum, Read, Reduce, Term, const
+from tilewright.graph.terms import Axis, Const, Datum, Holds, Read, Reduce, Term, const
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.index import Expr
 
@@ -62,6 +62,13 @@ class Formula:
         """Whether it only picks elements of one tensor, or pads it."""
         return isinstance(self.term, Read | Const) and not self.term.parts
 
+    @cached_property
+    def is_free(self) -> bool:
+        """Whether each reader may as well compute it: a view, a test of indices, or arithmetic on a lone integer."""
+        is_lone = not (self.term.free or self.reductions) and all(node.size == 1 for node in self.reads)
+        is_lone = is_lone and not any(term.dtype.is_float for term in self.term.walk())
+        return self.is_view or is_lone or isinstance(self.term, Holds)
+
 
 @dataclass(eq=False, repr=False)
 class Node:
@@ -73,6 +80,8 @@ class Node:
     on_tiles: Formula | None = None
     """The same values, in a form that suits a machine that moves only aligned tiles."""
     contents: Array | None = None
+    patch: tuple[Node, Formula] | None = None
+    """An operand from which it differs in one slice, and how to make it by writing that slice over the operand."""
     absorbs: Node | None = None
     """An operand that is worth computing in place, although it is under a reduction."""
     softmax_of: Node | None = None

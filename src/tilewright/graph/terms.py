@@ -224,6 +224,26 @@ class Read(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class Placed(Term):
+    """A whole kernel's value, which is stored at `place` along one dimension. The rest of the result stays as it is."""
+
+    value: Term
+    dim: int
+    place: Expr
+
+    @property
+    def operands(self) -> tuple[Term, ...]:
+        return (self.value,)
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.place,)
+
+    def rebuilt(self, operand: Callable[[Term], Term], index: Callable[[Expr], Expr]) -> Term:
+        return Placed(self.dtype, operand(self.value), self.dim, index(self.place))
+
+
+@dataclass(frozen=True, eq=False)
 class Apply(Term):
     """An element-wise operation from `ir.primitives`."""
 
@@ -283,11 +303,21 @@ def select(condition: Term, chosen: Operand, other: Operand) -> Term:
 
 
 def holds(*guards: Expr) -> Term:
-    spans = {guard: guard.range(RANGES) for guard in guards}
+    spans = {guard: guard.range(RANGES) for guard in map(_coarsened, guards)}
     if any(low >= 0 for low, _ in spans.values()):
         return const(False, DType.BOOL)
     open_guards = tuple(sorted((guard for guard, (_, high) in spans.items() if high >= 0), key=str))
     return Holds(DType.BOOL, open_guards) if open_guards else const(True, DType.BOOL)
+
+
+def _coarsened(guard: Expr) -> Expr:
+    """Before: `32 * a + b - 64`, where `b < 32`. After: `a - 2`, which has the same sign."""
+    if (step := math.gcd(*(step for _, step in guard.terms if abs(step) > 1))) > 1:
+        quotient, rest = guard.split(step)
+        low, high = rest.range(RANGES)
+        if low // step == high // step:
+            return quotient + low // step
+    return guard
 
 
 def within(indices: Sequence[Expr], shape: Sequence[int]) -> Term:

@@ -56,6 +56,8 @@ class Memory:
     size: int
     views: tuple[View, ...]
     written: bool
+    is_tiled: bool = False
+    """Whether its tiles are fixed. They then span the last two dimensions of its one dense argument."""
 
 
 @dataclass(frozen=True)
@@ -115,9 +117,11 @@ class Stage:
     resident: frozenset[str] = frozenset()
     """The parameters whose tensors are in the cores' own memories."""
     reserved_bytes: int = 0
-    """Of each core's memory, for those tensors and for any that other launches will need."""
+    """Of each core's memory, for the tensors that only other launches need."""
     tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For each parameter, which of the model's tensors it is, and how that is laid out."""
+    tiled: frozenset[str] = frozenset()
+    """The parameters whose tiles are fixed, as they must be if other launches use them too."""
 
 
 @dataclass(frozen=True)
@@ -198,7 +202,8 @@ class Launch:
             )
         views = [View(s.parameter, (s.first - low) // width, s.tensor.shape, s.tensor.strides) for s in spans]
         size = (max(span.high for span in spans) - low) // width
-        return Memory(names[0], dtypes.pop(), size, tuple(views), not self.kernel.written.isdisjoint(names))
+        written, is_tiled = not self.kernel.written.isdisjoint(names), self.stage and names[0] in self.stage.tiled
+        return Memory(names[0], dtypes.pop(), size, tuple(views), written, bool(is_tiled))
 
 
 class Device(Protocol):

@@ -112,6 +112,8 @@ class Run:
         self._key = repr((self.machine.digest if self.machine else self.name, replace(settings, machine="", plan=None)))
         self._parameters: set[str] = set()
         self._stages: list[tuple[str, Stage]] = []
+        self._emitted: dict[int, Stage] = {}
+        """By identity, the stages of whole models, which are written once however often they are called."""
         self.is_gpu = isinstance(self._target, HopperTarget)
         """Whether launches come with their warps, and with TLE's operations as they were written."""
         self.style = Style(scalar=isinstance(self.machine, Fabric))
@@ -171,12 +173,8 @@ class Run:
         target = self._settings.target(self.machine, plan) if plan else self._target
         if not (stage and stage.reserved_bytes and isinstance(target, MeshTarget)):
             return target
-        options = replace(target.options, l1_budget=self.local_bytes - stage.reserved_bytes)
-        if stage.resident:
-            # The cost model takes reads from L1 to be free of contention, so it plans as if they came from DRAM.
-            chosen = replace(target, options=options).compile(launch).plan
-            tensors = {**options.tensors, **dict.fromkeys(sorted(stage.resident), Storage(layout=Layout.L1))}
-            options = replace(target.options, plan=chosen, tensors=tensors, top_k=1)
+        tensors = {**target.options.tensors, **dict.fromkeys(sorted(stage.resident), Storage(layout=Layout.L1))}
+        options = replace(target.options, l1_budget=self.local_bytes - stage.reserved_bytes, tensors=tensors)
         return replace(target, options=options)
 
     def count(self, launch: Launch) -> None:
@@ -235,7 +233,8 @@ class Run:
         try:
             return [self._compile(launch)]
         except PlanError:
-            is_free = not self._pins.upcoming(launch.kernel.name)
+            # An emitted model has one folder for each of its stages.
+            is_free = not (self._pins.upcoming(launch.kernel.name) or (launch.stage and self._emit))
             if not (parts := cut_launch(launch) if is_free else []):
                 raise
         return [program for part in parts for program in self._compile_in_parts(part)]
@@ -245,13 +244,14 @@ class Run:
         folder = f"{len(self.launches):03}-{re.sub(r'[^A-Za-z0-9_]', '_', launch.kernel.name)[:64]}"
         if self._dump:
             program.dump(self._dump / folder)
-        if self._emit:
+        if self._emit and id(launch.stage) not in self._emitted:
             program.emit(self._emit / folder)
             self._emit_runners_up(program, self._emit / folder)
             if (stage := launch.stage) and isinstance(self._target, MeshTarget):
                 self._stages[stage.number :] = [(folder, stage)]
                 if len(self._stages) == stage.count:
                     emit_model(self._emit, self._stages, len(self.launches) - stage.number)
+                    self._emitted.update((id(each), each) for _, each in self._stages)
         if self._profiler:
             self._profiler.watch(launch, program.executable, self.machine)
         self.launches.append(program.run(self._effects))

@@ -15,7 +15,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 
 from tilewright.frontends.torch.operators import ELEMENTWISE, OPERATORS, dtype_of
-from tilewright.frontends.torch.translate import as_array, translate
+from tilewright.frontends.torch.translate import as_array, input_names, translate
 from tilewright.graph.model import Model, Style
 from tilewright.graph.nodes import Node, constant, in_layer
 from tilewright.ir.launch import Device
@@ -39,8 +39,11 @@ def _decompositions() -> dict[Any, Any]:
 def compile_module(module: Any, examples: Sequence[Any], machine: Machine) -> Any:
     def compiler(graph: Any, _: Sequence[Any], is_forward: bool = True) -> Any:
         metadata = torch._guards.TracingContext.get().fw_metadata if is_forward else None
-        changed = set(metadata.mutated_inp_runtime_indices) if metadata else set()
-        return _Compiled(graph, set(metadata.static_input_indices) - changed if metadata else set(), machine)
+        changed = list(metadata.mutated_inp_runtime_indices) if metadata else []
+        weights = set(metadata.static_input_indices).difference(changed) if metadata else set()
+        return _Compiled(graph, weights, changed, names if is_forward else (), machine)
+
+    names = input_names(module)
 
     backend = aot_autograd(
         fw_compiler=compiler,
@@ -58,9 +61,18 @@ class _Specialised:
 
 
 class _Compiled:
-    def __init__(self, module: Any, weights: set[int], machine: Machine) -> None:
+    def __init__(
+        self, module: Any, weights: set[int], changed: list[int], names: Sequence[str], machine: Machine
+    ) -> None:
+        """The graph's first results are the new contents of the arguments at `changed`."""
         self._boxed_call = True  # Tells PyTorch to pass the arguments as one list.
-        self._module, self._weights, self._machine = module, weights, machine
+        self._module, self._weights, self._changed, self._names, self._machine = (
+            module,
+            weights,
+            changed,
+            names,
+            machine,
+        )
         self._models: OrderedDict[tuple[Any, ...], _Specialised] = OrderedDict()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -89,13 +101,17 @@ class _Compiled:
     def _specialise(self, arguments: Sequence[Any], given: Sequence[Any], style: Style) -> _Specialised:
         inputs, values = {}, list(given)
         for place, tensor in enumerate(arguments):
-            with in_layer(f"input{place}", "input"):
+            with in_layer(self._names[place] if len(self._names) == len(given) else f"input{place}", "input"):
                 if isinstance(tensor, torch.Tensor) and place in self._weights:
                     values[place] = constant(given[place].copy())
                 elif isinstance(tensor, torch.Tensor):
                     values[place] = inputs[place] = Node(tuple(tensor.shape), dtype_of(tensor.dtype))
         results = translate(self._module, values)
-        return _Specialised(inputs, results, Model([each for each in results if isinstance(each, Node)], style))
+        pairs = zip(results, map(inputs.__getitem__, self._changed), strict=False)
+        state = {new: old for new, old in pairs if results.count(new) == 1 and new.shape == old.shape}
+        outputs = [each for each in results if isinstance(each, Node)]
+        names = [f"output{n}" if n >= 0 else f"updated{-n}" for n in range(-len(self._changed), len(outputs))]
+        return _Specialised(inputs, results, Model(outputs, style, names, state))
 
 
 def _as_tensor(array: Any, example: Any) -> Any:

@@ -94,11 +94,21 @@ def _promoted(op: Any, name: str, result: DType) -> DType:
     return dtype_of(examples[0].dtype) if name in ("isnan", "isinf") else result
 
 
+def input_names(module: Any) -> list[str]:
+    """What the user's code calls the arguments of a graph that Dynamo made. None unless each has a name of its own."""
+    arguments = (op.meta.get("grapharg") for op in module.graph.find_nodes(op="placeholder"))
+    names = [_dotted(re.sub(r"^[LG]\b", "", each.source.name)) if each and each.source else "" for each in arguments]
+    return names if all(names) and len(set(names)) == len(names) else []
+
+
+def _dotted(path: str) -> str:
+    return ".".join(re.findall(r"\w+", re.sub(r"\._(modules|buffers|parameters)\b", "", path)))
+
+
 def _layer_of(op: Any) -> str:
     paths = [path for path, _ in (op.meta.get("nn_module_stack") or {}).values() if "__import_" not in path]
     path = paths[-1] if paths else ""
-    words = re.findall(r"\w+", re.sub(r"^L\['\w+'\]|\._modules", "", path))
-    return ".".join(words) or op.name
+    return _dotted(re.sub(r"^L\['\w+'\]", "", path)) or op.name
 
 
 def _location_of(op: Any) -> Location | None:

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilewright.diagnostics import InputError, UnsupportedError
-from tilewright.graph.nodes import Node, compute, index_from
+from tilewright.graph.nodes import Formula, Node, compute, index_from
 from tilewright.graph.ops.pointwise import common_shape
-from tilewright.graph.terms import Axis, Index, Term, apply, holds, index_call, reduce, select
+from tilewright.graph.terms import Axis, Index, Placed, Term, apply, holds, index_call, reduce, select
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
 
@@ -159,9 +159,13 @@ def arange(start: float, step: float, count: int, dtype: DType) -> Node:
     return compute([max(count, 0)], lambda at: (Index(wide, at[0]) * step + start).to(dtype))
 
 
-def _place(index: Term, size: int, wraps: bool) -> Expr:
+def _wrapped(index: Term, size: int) -> Term:
     index = index.to(DType.I32)
-    return index_from(select(index < 0, index + size, index) if wraps else index)
+    return select(index < 0, index + size, index)
+
+
+def _place(index: Term, size: int, wraps: bool) -> Expr:
+    return index_from(_wrapped(index, size) if wraps else index)
 
 
 def take(x: Node, indices: Sequence[Node], dim: int = 0, wraps: bool = True) -> Node:
@@ -190,8 +194,7 @@ def put(x: Node, indices: Node, values: Node, dim: int) -> Node:
     values = expand(values, resized(x, dim, indices.size))
 
     def claim(at: Sequence[Expr]) -> Term:
-        index = indices[at[1]].to(DType.I32)
-        is_here = apply("eq", select(index < 0, index + size, index), Index(DType.I32, at[0]))
+        is_here = apply("eq", _wrapped(indices[at[1]], size), Index(DType.I32, at[0]))
         return select(is_here, Index(DType.I32, at[1]), -1)
 
     def element(at: Sequence[Expr]) -> Term:
@@ -202,6 +205,10 @@ def put(x: Node, indices: Node, values: Node, dim: int) -> Node:
     last = compute([size], lambda at: reduce("max", [entry], claim([at[0], entry.index])))
     result = compute(x.shape, element)
     result.lookups = ((indices, range(-size, size)),)
+    if indices.size == 1 and size > 1 and result.formula:
+        axes, index = result.formula.axes, _wrapped(indices[Expr()], size)
+        value = values[replaced([axis.index for axis in axes], dim, Expr())]
+        result.patch = x, Formula(axes, Placed(x.dtype, value, dim, index_from(select(index < size, index, -1))))
     return result
 
 

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tilewright.ir.index import Call, Expr, call, ceil_div
+from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node
 from tilewright.mesh.analysis.simplify import simplify
+from tilewright.mesh.analysis.views import dense_shape
 
 
 def _is_rigid(nest: Nest, axis: str) -> bool:
@@ -45,9 +47,19 @@ def _mergeable(nest: Nest) -> tuple[str, str] | None:
         size = nest.extents[inner]
         if not any(steps[inner]) or steps[outer] not in ([s * by for s in steps[inner]] for by in (size, -size)):
             continue
-        if all((outer in found.binds) == (inner in found.binds) for found in nest.nodes):
+        is_alike = all((outer in found.binds) == (inner in found.binds) for found in nest.nodes)
+        if is_alike and not _starts_dimension(nest, outer):
             return outer, inner
     return None
+
+
+def _starts_dimension(nest: Nest, axis: str) -> bool:
+    """Whether it steps from row to row of tiles that are fixed, or over the padding below a matrix of them."""
+    for access in (access for access in nest.all(n.Access) if access.memory.is_tiled):
+        *_, rows, columns = dense_shape(access.memory).sizes
+        if abs(access.offset.coefficient(axis)) in (columns, rows * columns if rows % TILE else columns):
+            return True
+    return False
 
 
 def split_axis(nest: Nest, axis: str, size: int, walk: Callable[[Node], Node] | None = None) -> tuple[Nest, str]:

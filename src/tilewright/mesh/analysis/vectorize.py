@@ -26,6 +26,8 @@ _LONGEST_WHOLE = 1024
 """An axis that is one block takes a tile for every 32 elements, unless it is folded, so a longer one soon fills L1."""
 # Rough costs, where an operation on one tile costs 1.
 _TRANSFER, _COLUMN, _ROUND_TRIP, _LINE, _ELEMENT = 3.0, 4.0, 2.0, 0.5, 0.2
+_RETILING = 32
+"""Whoever fixed a tensor's tiles meant them to move whole. Fuller ones would leave the work to a few cores."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,17 @@ def whole_axes(nest: Nest) -> frozenset[str]:
     return frozenset(whole).intersection(nest.axes)
 
 
-def choose_vector_axes(nest: Nest) -> Choice:
-    """The cheapest choice. A long axis with no partner is folded into two, to fill whole tiles."""
+def choose_vector_axes(nest: Nest, apart: frozenset[str] = frozenset()) -> Choice:
+    """The cheapest choice. A long axis with no partner is folded into two, to fill whole tiles.
+
+    The axes that are to stay `apart` are scalar, so that each of their indices can have a core.
+    """
     for axis in sorted(whole_axes(nest)):
         if nest.extents[axis] > _longest_whole(nest, axis) and can_fold(nest, axis):
             whole = whole_axes(trial := fold_axis(nest, axis))
             if all(len(node.free & whole) <= 2 for node in trial.nodes if not isinstance(node, n.Loop)):
                 nest = trial
-    best = _choose(nest)
+    best = _choose(nest, apart)
     if not nest.body:
         return best
     largest = max(nest.nodes, key=lambda node: size_of(nest, node))
@@ -94,7 +99,7 @@ def choose_vector_axes(nest: Nest) -> Choice:
         axis = max(axes, key=nest.extents.__getitem__)
         width = _natural_width(nest, axis)
         if axis not in whole_axes(nest) and can_split(nest, axis, width):
-            folded = _choose(split_axis(nest, axis, width)[0])
+            folded = _choose(split_axis(nest, axis, width)[0], apart)
             return folded if folded.cost < best.cost / 2 else best
     return best
 
@@ -115,12 +120,12 @@ def _natural_width(nest: Nest, axis: str) -> int:
     return TILE
 
 
-def _choose(nest: Nest) -> Choice:
+def _choose(nest: Nest, apart: frozenset[str]) -> Choice:
     values = [node for node in nest.nodes if not isinstance(node, n.Loop)]
     frames = Counter(node.free for node in values if not isinstance(node, n.Access))
     accesses, dots = nest.all(n.Access), nest.all(n.Dot)
     spans = {node.free for node in values}
-    scalar = frozenset[str]().union(
+    scalar = apart.union(
         *(loop.steering for loop in nest.all(n.Loop)), *(d.free for d in nest.all(n.Define)), nest.placed
     )
     forced = whole_axes(nest)
@@ -175,7 +180,8 @@ def _access_cost(nest: Nest, access: n.Access, vector: frozenset[str]) -> tuple[
     tiles = _tiles(nest, access.free, vector)
     for tiling in tilings(access, sorted(vector), nest.ranges):
         return (_TRANSFER + _COLUMN * (tiling.column is not None)) * tiles, True
+    size = size_of(nest, access) * (_RETILING if access.memory.is_tiled else 1)
     if any(moves_by_lines(access, axis, nest.extents[axis]) for axis in vector):
-        return size_of(nest, access) * _LINE / FACE + tiles, False
+        return size * _LINE / FACE + tiles, False
     along = any(n.step_along(access, axis) == 1 for axis in vector)
-    return size_of(nest, access) * (_ELEMENT + _ROUND_TRIP / (FACE if along else 1)) + tiles, False
+    return size * (_ELEMENT + _ROUND_TRIP / (FACE if along else 1)) + tiles, False

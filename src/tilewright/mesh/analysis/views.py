@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -54,9 +56,21 @@ def own_dimensions(memory: Memory) -> tuple[int, list[tuple[int, int]]]:
 def dense_shape(memory: Memory) -> Shape:
     """A plain reshape of the whole memory: the caller's own shape, if it has no gaps."""
     _, dims = own_dimensions(memory)
+    if memory.is_tiled and len(dims) == 1:
+        return Shape(0, (1, memory.size), (memory.size, 1))
     if len(dims) > 1 and [step for step, _ in dims] == [*(step * size for step, size in dims[1:]), 1]:
         return Shape(0, tuple(size for _, size in dims), tuple(step for step, _ in dims))
     return Shape(0, (ceil_div(max(memory.size, 1), TILE), TILE), (TILE, 1))
+
+
+def keeps_tiles(memory: Memory, shape: Shape) -> bool:
+    """Whether a view is allowed: where the tiles are fixed, it may only regroup the rows of whole ones."""
+    own = dense_shape(memory)
+    if not memory.is_tiled or shape == own:
+        return True
+    is_dense = shape.strides == tuple(math.prod(shape.sizes[dim + 1 :]) for dim in range(len(shape.sizes)))
+    is_alike = shape.sizes[-1] == own.sizes[-1] and shape.sizes[-2] % TILE == 0 == own.sizes[-2] % TILE
+    return is_dense and is_alike and math.prod(shape.sizes) == memory.size
 
 
 def is_edge(guard: Expr, vector: Sequence[str]) -> bool:
@@ -100,10 +114,12 @@ def tilings(access: n.Access, vector: Sequence[str], ranges: Ranges) -> Iterator
         (low, high), first = known[0], coordinates[0]
         bounds = (-first - 1,) * (low < 0) + (first - sizes[0],) * (high >= sizes[0])
         if len(axes) == 2:
-            yield Tiling(Shape(start, sizes, strides), (axes[0], axes[1]), coordinates, bounds)
+            tiling = Tiling(Shape(start, sizes, strides), (axes[0], axes[1]), coordinates, bounds)
         else:
             shape = Shape(start, (*sizes[:-1], 1, sizes[-1]), (*outer, sizes[-1] * steps[0], steps[0]))
-            yield Tiling(shape, (None, axes[0]), (*coordinates[:-1], Expr(), coordinates[-1]), bounds)
+            tiling = Tiling(shape, (None, axes[0]), (*coordinates[:-1], Expr(), coordinates[-1]), bounds)
+        if keeps_tiles(access.memory, tiling.shape):
+            yield tiling
 
 
 def _columns(access: n.Access, axis: str, ranges: Ranges) -> Iterator[Tiling]:
@@ -175,5 +191,7 @@ def _coordinates(
 def _range(value: Expr, guards: Sequence[Expr], ranges: Ranges) -> Range:
     low, high = value.range(ranges)
     for guard in guards:
-        low, high = max(low, (value + guard).range(ranges)[0] + 1), min(high, (value - guard).range(ranges)[1] - 1)
+        # Where `64 * t - 448` is negative, it is -64 at the most.
+        gap = (-guard.constant - 1) % (math.gcd(*(step for _, step in guard.terms)) or 1) + 1
+        low, high = max(low, (value + guard).range(ranges)[0] + gap), min(high, (value - guard).range(ranges)[1] - gap)
     return low, high
