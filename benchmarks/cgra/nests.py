@@ -117,7 +117,7 @@ class Scrambler:
     def _executable(self, launch, nest, body):
         changes = {"scratchpad": {"bank_bytes": self.random.choice([256, 1024, 16384])}}
         netlist = netlist_of(load_fabric("fusion-fp").changed(changes))
-        backend, pieces, kept = Backend(netlist, Search(), "loops", None, flows=True), [], list(defined(body))
+        backend, pieces, kept = Backend(netlist, Search(), "loops", None), [], list(defined(body))
         for part in parts_of(body):
             choices = {band: self._schedule(band) for band, _ in bands_in(part, {})}
             pieces.append(Piece(transformed(part, choices, kept), flows=True))

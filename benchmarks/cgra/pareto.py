@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import time
-from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -45,13 +44,13 @@ def nsga(model, goal, worst, seed, trials):
     """The seconds and the evaluations until it reaches a hypervolume, and the one that it reached."""
     orders, choices = orders_of(model, EVERY_FEATURE), [factors_of(model, n) for n in range(len(model.band.loops))]
     sampler = optuna.samplers.NSGAIISampler(population_size=_POPULATION, seed=seed)
-    study, estimate = optuna.create_study(directions=["minimize"] * 2, sampler=sampler), cache(model.estimate)
+    study = optuna.create_study(directions=["minimize"] * 2, sampler=sampler)
     found, seconds, volume = [], 0.0, 0.0
     while len(study.get_trials(deepcopy=False)) < trials and volume < goal:
         start, trial = time.process_time(), study.ask()
         order = orders[trial.suggest_categorical("order", range(len(orders)))]
         factors = tuple(some[trial.suggest_int(f"loop{n}", 0, len(some) - 1)] for n, some in enumerate(choices))
-        each = estimate(order, factors)
+        each = model.estimate(order, factors)
         # What the array cannot hold is the worse the larger it is, which leads the population back.
         study.tell(
             trial, (each.array_cycles, each.dma_cycles) if each else np.multiply(worst, np.prod(factors)).tolist()

@@ -54,7 +54,7 @@ class Piece:
 
     body: Body
     flows: bool
-    """Whether it may have ping-pong buffers."""
+    """Whether DMA may overlap the array."""
     is_transformed: bool = False
 
 
@@ -72,8 +72,8 @@ class Lowered:
 
 
 class Backend:
-    def __init__(self, netlist: Netlist, search: Search, kernel: str, location: Location | None, flows: bool) -> None:
-        self.netlist, self.location, self.flows = netlist, location, flows
+    def __init__(self, netlist: Netlist, search: Search, kernel: str, location: Location | None) -> None:
+        self.netlist, self.location = netlist, location
         self._chooser = _Chooser(netlist, search, kernel)
         self._lowered: dict[object, Lowered] = {}
 
@@ -121,6 +121,8 @@ class Backend:
         memories: Sequence[Memory],
         scalars: Table[str, Value],
         pinned: Sequence[StoredMapping | None] | None = None,
+        *,
+        flows: bool,
     ) -> Program:
         netlist, found = self.netlist, list(pipelines_in(body, ()))
         spaces = [each.buffer for each in statements(body) if isinstance(each, Transfer)]
@@ -143,7 +145,7 @@ class Backend:
             program.configurations.append(
                 Configuration(loop, cdfg, mapping, words, *bounds, len(pipeline.levels), alternates)
             )
-        write_host(program, body, scalars, netlist.fabric, flows=self.flows)
+        write_host(program, body, scalars, netlist.fabric, flows=flows)
         check_commands(program, netlist.fabric, self.location)
         return program
 

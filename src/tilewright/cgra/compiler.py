@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright.cgra.backend import Backend, Piece
-from tilewright.cgra.features import Feature, Features
+from tilewright.cgra.features import Features
 from tilewright.cgra.loops.lift import Nest, lift
 from tilewright.cgra.loops.nest import Body, Loop, format_nest, statements
 from tilewright.cgra.loops.values import constant
@@ -32,7 +32,7 @@ def compile_launch(
     launch: Launch, netlist: Netlist, search: Search, features: Features, plan: CgraPlan | None, *, reassociates: bool
 ) -> Compiled:
     nest = lift(launch, reassociates=reassociates)
-    backend = Backend(netlist, search, launch.kernel.name, launch.kernel.location, Feature.FLOW in features)
+    backend = Backend(netlist, search, launch.kernel.name, launch.kernel.location)
     known = {value: constant(launch.scalars[name], value.dtype) for name, value in nest.scalars.items()}
     return compile_pieces(nest, Tuner(backend, features, known).pieces(nest.body), backend, plan)
 
@@ -42,9 +42,8 @@ def compile_pieces(nest: Nest, pieces: list[Piece], backend: Backend, plan: Cgra
     stages = [("loops", nest.body), ("transformed", tuple(each for piece in pieces for each in piece.body))]
     for name in ("split", "staged", "pipelines"):
         stages.append((name, tuple(each for piece in lowered for each in getattr(piece, name))))
-    program = backend.assemble(
-        stages[-1][1], [*nest.memories, nest.failures], nest.scalars, plan.mappings if plan else None
-    )
+    pinned, flows = plan.mappings if plan else None, any(piece.flows for piece in pieces)
+    program = backend.assemble(stages[-1][1], [*nest.memories, nest.failures], nest.scalars, pinned, flows=flows)
     outer = (each for each in statements(nest.body) if isinstance(each, Loop) and not each.is_innermost)
     program.outer_loops = frozenset(each.name[0] for each in outer)
     return Compiled(nest, program, stages)

@@ -33,21 +33,24 @@ _MOST_TRIALS = 4
 _MOST_FAILURES = 5
 _SECOND_GAIN = 0.7
 """The same for a second structure, once the first has been timed."""
+_NEXT_GAIN = 0.82
+"""And for a further finalist."""
 _SURE = 0.4
 """Below this share of the estimate for the loops as they are written, those need no trial."""
 
 
-@dataclass
 class _Choices:
     """One band's schedules that are still in the running."""
 
-    band: Band
-    estimates: list[Estimate]
-    plain_cycles: float
+    def __init__(self, model: Model, features: Features) -> None:
+        self.band, self._model, self._features = model.band, model, features
+        self._tried: list[tuple[Estimate, Callable[[Estimate, Estimate], bool]]] = []
+        estimates = explore(model, features)
+        self.plain_cycles = model.plain_cycles() + min((each.dma_cycles for each in estimates), default=0)
+        self.best = self._best_of(estimates)
 
-    @property
-    def best(self) -> Estimate | None:
-        found = min(near_front(self.estimates), key=lambda each: (each.cycles, each.nodes), default=None)
+    def _best_of(self, estimates: list[Estimate]) -> Estimate | None:
+        found = min(near_front(estimates), key=lambda each: (each.cycles, each.nodes), default=None)
         return found if found and found.cycles < _GAIN * self.plain_cycles else None
 
     @property
@@ -56,8 +59,13 @@ class _Choices:
 
     def drop(self, is_like: Callable[[Estimate, Estimate], bool]) -> None:
         """The best has been tried, which also settles those that are like it."""
-        if best := self.best:
-            self.estimates = [each for each in self.estimates if each is not best and not is_like(each, best)]
+
+        def is_open(each: Estimate) -> bool:
+            return not any(each is tried or settles(each, tried) for tried, settles in self._tried)
+
+        if self.best:
+            self._tried.append((self.best, is_like))
+            self.best = self._best_of(explore(self._model, self._features, is_open))
 
 
 def _has_same_graph(a: Estimate, b: Estimate) -> bool:
@@ -101,11 +109,12 @@ class Tuner:
         for place, group in enumerate(groups):
             shared = frozenset(a.space for other in (*groups[:place], *groups[place + 1 :]) for a in accesses(other))
             found += self._group(group, shared)
-        options = [[whole], [replace(whole, flows=False)], _joined(found)]
+        options = [[whole], _joined(found)]
         if self._iterations(body) < _MOST_ITERATIONS:
-            times = [self._trial(option, (), frozenset(), exact=True) for option in options]
+            forms = [[replace(whole, flows=False)], *options]
+            times = [self._trial(form, (), frozenset(), exact=True) for form in forms]
             if None not in times:
-                return options[times.index(min(filter(None, times)))]
+                return forms[times.index(min(filter(None, times)))]
         gains = any(piece.is_transformed for piece in found)
         return (
             options[-1] if gains and not any(each.unmapped for each in self.backend.lower_all(options[-1])) else [whole]
@@ -160,9 +169,7 @@ class Tuner:
         return [_Part(part, [self._choices(*each) for each in bands_in(part, self.known)]) for part in parts_of(body)]
 
     def _choices(self, band: Band, means: Sequence[float]) -> _Choices:
-        model = Model(band, means, self.backend.netlist, self.features)
-        estimates = explore(model, self.features)
-        return _Choices(band, estimates, model.plain_cycles() + min((each.dma_cycles for each in estimates), default=0))
+        return _Choices(Model(band, means, self.backend.netlist, self.features), self.features)
 
     def _finalist(
         self, part: _Part, kept: Sequence[Value], shared: frozenset[Space], worth: float
@@ -170,10 +177,10 @@ class Tuner:
         """Try schedules until none is expected to beat the best so far by the cycles that are `worth` it."""
         best: tuple[Piece, float] | None = None
         trials, failures = 0.0, 0
-        while trials < _MOST_TRIALS and (best is None or part.cycles < min(_SECOND_GAIN * best[1], best[1] - worth)):
+        while trials < _MOST_TRIALS and (best is None or part.cycles < min(_NEXT_GAIN * best[1], best[1] - worth)):
             if failures == _MOST_FAILURES:
                 for each in part.bands:
-                    each.estimates = []
+                    each.best = None
             chosen = [each for each in part.bands if each.best]
             results = [carry.result for each in part.body if isinstance(each, Loop) for carry in each.carries]
             needed = [*kept, *results]

@@ -35,7 +35,10 @@ def trial_cycles(
     if not all(trips) or any(isinstance(each, Loop) and each.trips is None for each in statements(body)):
         return None
     scalars = {str(number): value for number, value in enumerate(free_variables(body))}
-    program, iterations = backend.assemble(body, (), scalars), [prod(each or ()) for each in trips]
+    program, iterations = (
+        backend.assemble(body, (), scalars, flows=any(piece.flows for piece in pieces)),
+        [prod(each or ()) for each in trips],
+    )
     nodes = sum(n * len(each.cdfg.graph.nodes) for n, each in zip(iterations, program.configurations, strict=True))
     busy = sum(n * each.mapping.ii for n, each in zip(iterations, program.configurations, strict=True))
     if exact and nodes > 2 * _BUDGET:

@@ -19,7 +19,7 @@ _EFFORTS = (1, 2, 4, 8)
 _MOST_IIS = 8
 _LONG = 16
 """Above this II, one more cycle is too small a loss to be worth the greater efforts."""
-_STEPS = 1_000_000
+_STEPS = 2_000_000
 """Of the router's searches. Values that must wait for tens of cycles use them up, and a longer II helps those most."""
 _HOPELESS = 12
 """So many faults after an attempt mean that more effort at the same II is wasted."""
@@ -58,11 +58,11 @@ def map_graph(
             moves = int(600 * effort * search.effort * (len(units) + 8))
             anneal(routes_of(netlist), problem, units, times, slots, ii, moves, int(random.integers(1 << 31)))
             searches = int(20 * effort * search.effort * (len(graph.edges) + 20))
-            steps = int(_STEPS * effort * search.effort * (1 if hasty else 2))
+            steps = int(_STEPS * effort * search.effort)
             found = route_placement(problem, netlist, units, times, ii, searches, int(random.integers(1 << 31)), steps)
             if isinstance(found, Mapping):
                 return found
-            if found == LOST:
+            if found == LOST and not hasty:
                 ii += ii // 2
             if found == LOST or (found > _HOPELESS and effort > 1):
                 break

@@ -24,6 +24,8 @@ MOST_NODES = 150
 _WORDS_PER_NODE = 7
 _COMMAND_CYCLES = 9
 _FILL_CYCLES = 8
+_STALLS = 0.5
+"""The share of cycles lost if every access were one that may meet another."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ class Model:
         ]
         self.tilings = cache(Traffic(band, self.work.streams, self.lengths, netlist, features).tilings)
         self.directions = {each.direction for each in band.dependences}
-        self.evaluations = 0
+        self.evaluations, self.estimate = 0, cache(self._estimate)
 
-    def estimate(self, order: tuple[int, ...], factors: tuple[int, ...]) -> Estimate | None:
+    def _estimate(self, order: tuple[int, ...], factors: tuple[int, ...]) -> Estimate | None:
         """With the tiles that suit it best. Nothing, if it is illegal or the array cannot hold it."""
         self.evaluations += 1
         if not (self.band.allows(order, factors) and (options := list(self._pipelines(self._shape(order, factors))))):
@@ -192,6 +194,12 @@ class Model:
             ):
                 ii = max(ii, ceil(shape.depth / iterations))
             iterations *= shape.trips[loop]
+        # Neighbours in a row share a buffer, and meet in its banks whenever their rows start out of step.
+        moving = (
+            counts for stream, counts in zip(self.work.streams, shape.counts, strict=True) if stream.loops & innermost
+        )
+        crowded = sum(max(loads, stores) - rows for loads, stores, rows in moving)
+        iterations *= 1 + _STALLS * crowded / (ii * sum(blocks.values()))
         if waits:
             each = iterations * ii + shape.depth + host + 2 * results
         else:

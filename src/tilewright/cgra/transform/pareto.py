@@ -6,7 +6,7 @@ quickest overall, have their neighbours looked at. The tiles that fit come from 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
 from math import inf
@@ -59,8 +59,8 @@ def orders_of(model: Model, features: Features) -> list[tuple[int, ...]]:
     return list(model.band.orders())[: None if Feature.INTERCHANGE in features else 1]
 
 
-def explore(model: Model, features: Features) -> list[Estimate]:
-    """Every schedule that was looked at."""
+def explore(model: Model, features: Features, is_open: Callable[[Estimate], bool] = bool) -> list[Estimate]:
+    """The schedules that were looked at. Those that are no longer open only lead to others."""
     count = len(model.band.loops)
     choices = [factors_of(model, n) if Feature.UNROLLING in features else [1] for n in range(count)]
     seen: dict[Point, Estimate | None] = {}
@@ -92,10 +92,13 @@ def explore(model: Model, features: Features) -> list[Estimate]:
             )
             factors = min(factors, changed(factors, loop, step), key=partial(visit, order))
         visit(order, factors)
+        for loop in order[-3:-1]:
+            visit(order, changed(factors, loop, min(choices[loop], key=lambda n: abs(n - 2 * _FIRST_STEP))))
     while True:
-        found = [each for each in seen.values() if each]
-        quickest = sorted(found, key=lambda each: (each.cycles, each.nodes))[:_BEAM]
-        points = [(each.schedule.order, each.schedule.factors) for each in (*quickest, *front(found))]
+        every = sorted((each for each in seen.values() if each), key=lambda each: (each.cycles, each.nodes))
+        found = list(filter(is_open, every))
+        leading = (*every[:_BEAM], *found[:_BEAM], *front(every))
+        points = [(each.schedule.order, each.schedule.factors) for each in leading]
         if not (parents := [point for point in dict.fromkeys(points) if point not in grown]):
             return found
         grown.update(parents)
