@@ -11,6 +11,7 @@ from tilewright.ir.launch import Launch
 from tilewright.ir.tle.dialect import MeetOp
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis import ordering
+from tilewright.mesh.analysis.atomics import scattering_axes
 from tilewright.mesh.analysis.axes import identify_axes, merge_axes, split_divisions
 from tilewright.mesh.analysis.lift import MAX_VARIABLES, Lifter, Reading
 from tilewright.mesh.analysis.naming import name_axes
@@ -21,6 +22,7 @@ from tilewright.mesh.analysis.ragged import Limit, find_limits, flatten_ragged, 
 from tilewright.mesh.analysis.simplify import expand_degenerate, merge_defines, settle_carried, simplify, sum_loops
 from tilewright.mesh.analysis.softmax import flatten_softmax, scale_queries, share_scales
 from tilewright.mesh.analysis.space import recover_space
+from tilewright.mesh.analysis.steps import join_steps
 from tilewright.mesh.analysis.tails import drop_hidden_padding, fill_tiles, shrink_axes
 from tilewright.mesh.analysis.vectorize import Choice, choose_vector_axes, parallel_axes, whole_axes
 from tilewright.mesh.analysis.words import split_words
@@ -78,7 +80,7 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True, products:
 def _vectorize(launch: Launch, reading: Reading) -> Choice:
     """Read the kernel hopefully, and then more carefully for as long as a hope turns out to be unfounded."""
     lifter = Lifter(launch, reading)
-    nest = sum_loops(simplify(settle_carried(lifter.lift())))
+    nest = join_steps(sum_loops(simplify(settle_carried(lifter.lift()))), launch.kernel.scratch)
     nest = flatten_softmax(nest) if reading.flat_softmax else nest
     nest = lifted = flatten_ragged(nest) if reading.flat_ragged else nest
     trips = lifter.unordered & set(nest.extents)
@@ -95,7 +97,8 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
     if not tangled <= reading.tangled:
         return _vectorize(launch, replace(reading, tangled=frozenset(tangled)))
     try:
-        return choose_vector_axes(nest := merge_defines(split_words(nest)))
+        nest = merge_defines(split_words(nest))
+        return choose_vector_axes(nest, scattering_axes(nest, launch.kernel.scratch) - whole_axes(nest))
     except UnsupportedError as refusal:
         if reading.flat_ragged and nest.is_flattened:
             return _vectorize(launch, replace(reading, flat_ragged=False))

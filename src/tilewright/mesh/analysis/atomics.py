@@ -29,6 +29,13 @@ def contended_axes(nest: Nest, scratch: Set[str]) -> frozenset[str]:
     return frozenset(nest.axes).difference(apart, nest.placed)
 
 
+def scattering_axes(nest: Nest, scratch: Set[str]) -> frozenset[str]:
+    """Those of programs that gather or scatter in local buffers. Only more cores speed up such scalar code."""
+    local = (access for access in nest.all(n.Access) if access.memory.name in scratch)
+    irregular = (access for access in local if access.indirect or not access.offset.is_affine_in(*nest.lanes))
+    return frozenset[str]().union(*(_owners(access, nest) for access in irregular))
+
+
 def _owners(access: n.Access, nest: Nest) -> set[str]:
     """The axes that step from one program's part of a local buffer to another's."""
     total = _of_index(access.offset, nest)[0] + (_residue(access.indirect, nest)[0] if access.indirect else 0)
