@@ -14,12 +14,12 @@ from benchmarks.fuzz.oracle import expected_outputs, load_kernel
 from tilewright.diagnostics import TilewrightError
 
 
-def verdicts(machine: str, seeds: range, folder: Path) -> Iterator[tuple[int, str, str]]:
+def verdicts(machine: str, seeds: range, folder: Path, top_k: int | None = None) -> Iterator[tuple[int, str, str]]:
     """Each seed, with right, refused, wrong or crashed, and the reason. Its kernel is left in the folder."""
     for seed, expected in zip(seeds, expected_outputs(seeds, folder), strict=True):
         sample = generate(seed)
         try:
-            with tw.simulate(machine):
+            with tw.simulate(machine, top_k=top_k):
                 load_kernel(sample, seed, folder)[sample.grid](**sample.arguments)
         except TilewrightError as error:
             yield seed, "refused", str(error)

@@ -45,6 +45,9 @@ def test_a_script_for_cuda():
     with launching_on(device := ReferenceDevice()):
         assert torch.cuda.is_available()
         assert torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count == device.cores
+        torch.cuda.nvtx.range_push("setup")
+        torch.cuda.current_stream().wait_event(torch.cuda.Event())
+        torch.accelerator.synchronize()
         torch.manual_seed(0)
         triton.set_allocator(lambda size, alignment, stream: torch.empty(size, device="cuda"))
         x = torch.randn(8, device="cuda", generator=torch.Generator("cuda"), requires_grad=True)

@@ -141,6 +141,13 @@ def test_wrong_inputs(inputs, sizes, message, run):
         run(MATMUL.read_text(), inputs, sizes=sizes)
 
 
+def test_a_module_in_the_middle_of_a_log_keeps_its_lines(run):
+    log = "=== Device IR ===\n=== MLIR Dump ===\nfunc.func @f() {\n  no.such.thing\n}\n\nvalidation succeeded.\n"
+    with pytest.raises(InputError, match=r"no\.such") as caught:
+        run(log, {})
+    assert caught.value.location.line == 4
+
+
 def test_command_line(tmp_path):
     a, b = normal(256, 512, dtype=ml_dtypes.bfloat16), normal(512, 384, dtype=ml_dtypes.bfloat16)
     np.savez(tmp_path / "in.npz", a=a, b=b)

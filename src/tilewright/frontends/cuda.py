@@ -54,8 +54,12 @@ def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Calla
     patches.set(torch.cuda, "manual_seed", generator.manual_seed)
     patches.set(torch.cuda, "manual_seed_all", generator.manual_seed)
     patches.set(torch, "Generator", _generator_class(torch.Generator))
+    for name in ("range_push", "range_pop", "mark"):
+        patches.set(torch.cuda.nvtx, name, lambda *message: 0)
     for name, answer in _answers(device, clock).items():
         patches.set(torch.cuda, name, _for_the_user(answer, getattr(torch.cuda, name)))
+        if name == "synchronize":
+            patches.set(torch.accelerator, name, _for_the_user(answer, getattr(torch.accelerator, name)))
 
 
 def user_is_asking() -> bool:
@@ -153,7 +157,7 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
         total_memory=memory_bytes,
         warp_size=32,
     )
-    stream = SimpleNamespace(cuda_stream=0, synchronize=always(None), wait_stream=always(None))
+    stream = SimpleNamespace(cuda_stream=0, **dict.fromkeys(("synchronize", "wait_stream", "wait_event"), always(None)))
     return {
         **dict.fromkeys(("is_available", "is_bf16_supported"), always(True)),
         **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), always(None)),

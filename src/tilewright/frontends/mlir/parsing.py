@@ -110,7 +110,7 @@ def read_functions(path: Path) -> dict[str, Function]:
     """The file's public functions, by name."""
     try:
         ir, passes = (importlib.import_module(f"iree.compiler.{name}") for name in ("ir", "passmanager"))
-        text = path.read_text(encoding="utf-8")
+        text = _without_log(path.read_text(encoding="utf-8"))
     except ImportError:
         raise InputError("reading MLIR needs `iree-base-compiler`", hint="pip install 'tilewright[mlir]'") from None
     except (OSError, UnicodeDecodeError) as error:
@@ -135,6 +135,12 @@ def read_functions(path: Path) -> dict[str, Function]:
             names += [f"arg{place}" for place in range(len(names), len(body.args))]
             functions[name] = Function(name, dict(zip(names, body.args, strict=False)), body, op.location)
     return functions
+
+
+def _without_log(text: str) -> str:
+    """helion-mlir prints its module in the middle of a log. The module keeps its line numbers."""
+    found = re.search(r"^=== MLIR Dump ===$(.*^\})", text, re.MULTILINE | re.DOTALL)
+    return "\n" * text.count("\n", 0, found.start(1)) + found[1] if found else text
 
 
 def _location(location: Any, path: Path) -> Location:
