@@ -404,6 +404,21 @@ def raw_mlir():
     return out, np.maximum.accumulate(np.where(np.arange(32) % 5, x, -2), 1) + np.arange(32)
 
 
+@triton.jit
+def call_mlir_on_a_buffer(x, out):
+    at = tl.arange(0, 32)
+    tle.gpu.copy(
+        tle.raw.call_smem(running_maximum, [tle.gpu.alloc([32], tl.float32), tl.load(x + at), 9.0]), out + at, [32]
+    )
+
+
+@case
+def raw_buffer():
+    x, out = numbers(2, 32)
+    call_mlir_on_a_buffer[1,](x, out)
+    return out, 9 + np.arange(32)
+
+
 def square_plus(name, code, **options):
     @dialect(name=name, code=code, **options)
     def square_plus(x, y):

@@ -53,9 +53,13 @@ def misuse(x, what: tl.constexpr, mesh: tl.constexpr):
         tle.remote(x, 0)  # own local buffers
     if what == 12:
         tle.dsa.subview(buffer, [20], [16])  # runs from 20 to 35
+    if what == 13:
+        tle.gpu.alloc([32], tl.float32, None, tle.gpu.smem, at)  # the tile is [32] of int32
+    if what == 14:
+        tle.gpu.memory_space(at, "shared")  # `shared` is not a memory space
 
 
-@pytest.mark.parametrize("what", range(13))
+@pytest.mark.parametrize("what", range(15))
 def test_misuse_is_refused_at_its_line(what):
     error = fault(misuse, what, PAIR)
     assert error.location.source.partition("# ")[2] in error.message and "# " in error.location.source
@@ -89,7 +93,8 @@ def lonely(x, mesh: tl.constexpr, other: tl.constexpr):
     if tle.shard_id(mesh, "x") == 0:
         tle.distributed_barrier(mesh)  # first
     elif other:
-        tle.distributed_barrier(mesh)  # second
+        for _ in range(2):
+            tle.distributed_barrier(mesh)  # second
 
 
 def test_members_must_reach_one_barrier():

@@ -37,7 +37,8 @@ def test_a_plan_file_overrides_the_kernel():
 
 
 def test_a_pipes_capacity_is_its_loads_depth():
-    with tw.simulate(top_k=1) as run:
+    """With `k` in one block, each operand would be loaded once and have no queue to pin."""
+    with tw.simulate(top_k=1, plan={"blocks": {"k": 32}, "loads": {name: {"keep": "none"} for name in "ab"}}) as run:
         kernels.partitions(slots=5)
     assert depths(run.launches[0].plan) == {"a": 5, "b": 5}
 
@@ -49,9 +50,10 @@ def test_a_sum_over_the_cluster_is_a_split_reduction():
     assert {axis for axis, _ in (*program.plan.x, *program.plan.y)} & program.executable.graph.analysis.nest.bound
 
 
-def test_a_buffer_that_peers_read_stays_in_l1():
+def test_compile_gives_each_member_a_core_and_its_buffer_in_l1():
     x = tw.Tensor((3, 4, 32, 32), "f32")
     program = tw.compile(kernels.pass_around, (3,), x, x, kernels.FOUR, top_k=1)
+    assert np.prod(program.simulate().details["cores"]) == 12
     assert {tensor.name for tensor in program.executable.graph.tensors if tensor.layout.in_l1} == {"local.0.buffer"}
 
 

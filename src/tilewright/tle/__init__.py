@@ -7,7 +7,17 @@ import sys
 
 from tilewright.tle import dsa, gpu, raw
 from tilewright.tle.clusters import device_mesh, distributed_barrier, remote, shard_id, signal, signal_wait
-from tilewright.tle.collectives import B, P, S, distributed_dot, make_sharded_tensor, reshard, sharding
+from tilewright.tle.collectives import (
+    B,
+    P,
+    S,
+    ShardedTensor,
+    ShardingSpec,
+    distributed_dot,
+    make_sharded_tensor,
+    reshard,
+    sharding,
+)
 from tilewright.tle.pipes import pipe
 from tilewright.tle.tiles import cumsum, extract_tile, insert_tile, load
 
@@ -15,6 +25,8 @@ __all__ = [
     "B",
     "P",
     "S",
+    "ShardedTensor",
+    "ShardingSpec",
     "cumsum",
     "device_mesh",
     "distributed_barrier",
@@ -35,5 +47,5 @@ __all__ = [
     "signal_wait",
 ]
 
-language = sys.modules[__name__]
-"""FlagTree has the same calls in `tle` and in `tle.language`."""
+language = distributed = sys.modules[__name__]
+"""FlagTree has these calls in `tle.language`, and those for clusters in its `distributed` too."""

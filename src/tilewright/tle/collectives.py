@@ -32,7 +32,7 @@ class P:
 
 
 @dataclass(frozen=True)
-class Sharding(Composite):
+class ShardingSpec(Composite):
     mesh: device_mesh
     split: tuple[Axes, ...]
     partial: Axes
@@ -50,7 +50,7 @@ class Sharding(Composite):
 class ShardedTensor(Composite):
     handle: Any
     """This program's part."""
-    sharding: Sharding
+    sharding: ShardingSpec
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,14 +66,14 @@ def _axes(given: Any) -> Axes:
 
 
 @builtin
-def sharding(mesh: Any, split: Any = None, partial: Any = None) -> Sharding:
+def sharding(mesh: Any, split: Any = None, partial: Any = None) -> ShardingSpec:
     mesh = plain(mesh)
     is_whole = isinstance(mesh, device_mesh) and (mesh.shape, mesh.dim_names) == (
         mesh.launch_shape,
         mesh.launch_dim_names,
     )
     require(is_whole, "a sharding needs a whole `tle.device_mesh`", "pass the mesh before it is sliced or reshaped")
-    found = Sharding(mesh, tuple(map(_axes, plain(split) or ())), _axes(partial))
+    found = ShardingSpec(mesh, tuple(map(_axes, plain(split) or ())), _axes(partial))
     used = [mesh.launch_axis(axis) for axis in sum(found.split, found.partial)]
     require(len(set(used)) == len(used), "the sharding uses an axis of the mesh twice", "give each axis one role")
     return found
@@ -82,7 +82,7 @@ def sharding(mesh: Any, split: Any = None, partial: Any = None) -> Sharding:
 @builtin
 def make_sharded_tensor(handle: Any, sharding: Any, shape: Any = None) -> ShardedTensor:
     require(isinstance(handle, core.tensor), "only a tile can be sharded", "pass this program's part, once loaded")
-    require(isinstance(plain(sharding), Sharding), "this needs a sharding", "make one with `tle.sharding`")
+    require(isinstance(plain(sharding), ShardingSpec), "this needs a sharding", "make one with `tle.sharding`")
     tensor = ShardedTensor(handle, plain(sharding))
     require(plain(shape) in (None, tensor.shape), f"the parts make up {list(tensor.shape)}", "check `shape`")
     return tensor
@@ -106,7 +106,7 @@ def _gather(semantic: Any, tile: Any, axis: int, count: int, dim: int) -> Any:
 @builtin
 def reshard(tensor: Any, spec: Any, _semantic: Any = None) -> ShardedTensor:
     """Sum what stops being partial, gather what stops being split, then keep this program's part."""
-    require(isinstance(spec := plain(spec), Sharding), "this needs a sharding", "make one with `tle.sharding`")
+    require(isinstance(spec := plain(spec), ShardingSpec), "this needs a sharding", "make one with `tle.sharding`")
     mesh = launch_on(_semantic, spec.mesh)
     tile, old = _sharded(tensor, mesh).handle, tensor.sharding
     require(set(spec.partial) <= set(old.partial), "a tile cannot become partial", "leave `partial` out")
@@ -134,9 +134,9 @@ def distributed_dot(a: Any, b: Any, c: Any = None, _semantic: Any = None) -> Sha
     (rows, inner), (other_inner, columns) = a.sharding.splits(2), b.sharding.splits(2)
     inner = inner if inner == other_inner else ()
     columns = () if set(rows) & set(columns) else columns
-    lhs = reshard(a, Sharding(mesh, (rows, inner), ()), _semantic).handle
-    rhs = reshard(b, Sharding(mesh, (inner, columns), ()), _semantic).handle
-    product = Sharding(mesh, (rows, columns), inner)
+    lhs = reshard(a, ShardingSpec(mesh, (rows, inner), ()), _semantic).handle
+    rhs = reshard(b, ShardingSpec(mesh, (inner, columns), ()), _semantic).handle
+    product = ShardingSpec(mesh, (rows, columns), inner)
     if plain(c) is None:
         return ShardedTensor(core.dot(lhs, rhs, _semantic=_semantic), product)
     if _sharded(c, mesh).sharding == product:

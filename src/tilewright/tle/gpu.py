@@ -8,10 +8,12 @@ from typing import Any
 
 from triton.language import core
 
+from tilewright.diagnostics import suggest
 from tilewright.tle.buffers import Buffer, allocate, as_buffer, copy_elements, require_alike
 from tilewright.tle.tiles import staged
-from tilewright.tle.values import builtin, index, mark, plain, require, sizes
+from tilewright.tle.values import builtin, index, mark, plain, require, shape_of, sizes
 
+_SPACES = ("shared_memory", "tensor_memory", "register")
 buffered_tensor = Buffer
 pipeline = core.range
 """Triton takes no other class in a `for`. The front end tells the two apart by the loop's source line."""
@@ -86,10 +88,11 @@ def alloc(
     dtype: Any,
     layout: Any = None,
     scope: Any = smem,
+    init_value: Any = None,
     nv_mma_shared_layout: Any = True,
     _semantic: Any = None,
 ) -> Buffer:
-    """A local buffer with undefined contents. It lasts until the program ends."""
+    """A local buffer that holds `init_value`, or else undefined contents. It lasts until the program ends."""
     layout, scope = plain(layout), plain(scope)
     require(scope in (smem, tmem), f"`{scope}` is not a scope", "use `tle.gpu.smem` or `tle.gpu.tmem`")
     fits = layout is None or (
@@ -99,7 +102,10 @@ def alloc(
     swizzle: tuple[int, ...] = () if plain(nv_mma_shared_layout) or layout else (1, 1, 1)
     if isinstance(layout, swizzled_shared_layout):
         swizzle = (layout.vectorSize, layout.perPhase, layout.maxPhase, *layout.order)
-    return allocate(_semantic, shape, dtype, scope.value, swizzle)
+    buffer = allocate(_semantic, shape, dtype, scope.value, swizzle)
+    if plain(init_value) is not None:
+        buffer.write(_semantic.to_tensor(init_value), _semantic)
+    return buffer
 
 
 @builtin
@@ -148,8 +154,17 @@ def local_store(dst: Any, src: Any, _semantic: Any = None) -> None:
 
 @builtin
 def memory_space(input: Any, space: Any, _semantic: Any = None) -> Any:
-    require(plain(space) == "shared_memory", f"`{plain(space)}` is not a memory space", 'use "shared_memory"')
-    return staged(_semantic, input)
+    """Ask that a tile pass through shared memory or tensor memory, or neither."""
+    space = plain(space)
+    require(space in _SPACES, f"`{space}` is not a memory space", suggest(str(space), _SPACES))
+    if space == "tensor_memory":
+        buffer = allocate(_semantic, shape_of(input), input.dtype, tmem.value)
+        buffer.write(input, _semantic)
+        return buffer.read(_semantic)
+    return staged(_semantic, input) if space == "shared_memory" else input
+
+
+storage_kind = memory_space
 
 
 @builtin

@@ -19,7 +19,7 @@ from tilewright.tle.buffers import Buffer, allocate
 from tilewright.tle.mlir import TYPES, arith, math, memref, scf
 from tilewright.tle.values import builtin, mark, plain, require, shape_of
 
-__all__ = ["InOut", "Input", "arith", "call", "dialect", "math", "memref", "scf"]
+__all__ = ["InOut", "Input", "arith", "call", "call_smem", "dialect", "math", "memref", "scf"]
 
 _DIALECTS = ("mlir", "metalium", "cuda")
 _MEMREF = re.compile(r"memref<((?:(?:\d+|\?)x)+)(\w+)(?:,\s*\d+)?>")
@@ -111,19 +111,29 @@ def dialect(
 @builtin
 def call(func: Any, args: Any, more: Any = (), _semantic: Any = None, _generator: Any = None) -> Any:
     """Inline a function. `more` continues `args`, for the form that lists outputs and inputs apart."""
-    func, operands = plain(func), [*args, *more]
+    results = _call(_semantic, _generator, plain(func), [*args, *more])
+    return _one_or_all([each.read(_semantic) if isinstance(each, Buffer) else each for each in results])
+
+
+@builtin
+def call_smem(func: Any, args: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+    """The same, but what is annotated `InOut` comes back as a buffer."""
+    return _one_or_all(_call(_semantic, _generator, plain(func), list(args)))
+
+
+def _one_or_all(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else core.tuple(results)
+
+
+def _call(semantic: Any, generator: Any, func: Any, operands: list[Any]) -> list[Any]:
     require(isinstance(func, _MlirFunction | _NativeFunction), "this is not a raw function", "use `@tle.raw.dialect`")
     problem = f"`{func.__name__}` takes {len(func.arg_names)} operands, not {len(operands)}"
     require(len(operands) == len(func.arg_names), problem, "pass one for each parameter")
     if isinstance(func, _NativeFunction):
-        return _call_native(_semantic, func, [_semantic.to_tensor(operand) for operand in operands])
-    converted = [
-        _convert(_semantic, value, *named) for value, named in zip(operands, func.operands.items(), strict=True)
-    ]
-    _generator.call_JitFunction(func, converted, {})
-    kinds = func.operands.values()
-    results = [b.read(_semantic) for b, kind in zip(converted, kinds, strict=True) if isinstance(kind, InOut)]
-    return results[0] if len(results) == 1 else core.tuple(results)
+        return [_call_native(semantic, func, [semantic.to_tensor(operand) for operand in operands])]
+    converted = [_convert(semantic, each, *named) for each, named in zip(operands, func.operands.items(), strict=True)]
+    generator.call_JitFunction(func, converted, {})
+    return [each for each, kind in zip(converted, func.operands.values(), strict=True) if isinstance(kind, InOut)]
 
 
 def _call_native(semantic: Any, function: _NativeFunction, operands: list[Any]) -> Any:

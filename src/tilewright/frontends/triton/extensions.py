@@ -31,7 +31,7 @@ _HINT = re.compile(r"#\s*@hint:\s*shared_memory\b")
 def provide_flagtree_paths(patches: Patches) -> None:
     """Let `triton.experimental.tle` and its modules be ours."""
     for root in ("triton.experimental.tle", "triton.experimental.tle.language"):
-        modules = {f"{root}.{name}": getattr(tilewright.tle, name) for name in ("gpu", "dsa", "raw")}
+        modules = {f"{root}.{name}": getattr(tilewright.tle, name) for name in ("gpu", "dsa", "raw", "distributed")}
         for path, module in {root: tilewright.tle, **modules}.items():
             if path not in sys.modules:
                 sys.modules[path] = module

@@ -54,7 +54,9 @@ def cut_launch(launch: Launch) -> list[Launch]:
         kernel.sym_name = StringAttr(f"{launch.kernel.name}.{number}")
         *own, _ = blocks[block].ops
         for name, value in spills.items():
-            _spill(kernel, own[cut], name, copies[value], launch.grid, saves=number == 1)
+            # Saved as soon as it is made, a value need not cross any later cut of the first part.
+            at = own[cut if number == 2 else ops.index(value.owner) + 1]  # type: ignore[arg-type]
+            _spill(kernel, at, name, copies[value], launch.grid, saves=number == 1)
         for place in reversed(range(cut, len(ops)) if number == 1 else range(cut)):
             if number == 1 or ops[place] not in again:
                 blocks[block].erase_op(own[place])

@@ -25,10 +25,13 @@ from tilewright.ir.tle.checker import Deadlock, run_clusters
 from tilewright.ir.tle.lockstep import run_in_lockstep
 from tilewright.ir.tle.partitions import interleave_partitions
 from tilewright.ir.tle.promotion import drop_unread_stores, promote_buffers
+from tilewright.ir.tle.rendezvous import align_barriers, chain_signals, fence_waits
 from tilewright.ir.tle.scratch import as_arguments, make_scratch, number_of, own_rank
 from tilewright.ir.tle.spreading import Members, shares_memory
 
 _MOST_REMEMBERED = 256
+_MOST_UNROLLED = 16
+"""The members of a cluster whose code one core might hold."""
 _lowered: OrderedDict[str, tuple[Kernel, dict[str, Tensor]]] = OrderedDict()
 _Sync = tle.BarrierOp | tle.PipeOp | tle.WaitOp | tle.Collective
 
@@ -68,8 +71,9 @@ def lower(launch: Launch) -> Launch:
 
 
 def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
-    tolerated, source = check(launch), launch.kernel
-    (cluster, grid), kernel = tle.clusters_of(launch), launch.kernel.op.clone()
+    source, (cluster, grid), kernel = launch.kernel, tle.clusters_of(launch), launch.kernel.op.clone()
+    align_barriers(kernel)
+    tolerated = check(replace(launch, kernel=Kernel(kernel, "", source.dynamic)))
     depths, stages = tuple(_depths(kernel)), []
 
     def finish(stage: str) -> None:
@@ -83,6 +87,7 @@ def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
         message = "these partitions cannot be merged into one sequence: this step would come too early"
         hint = "give each partition a `for` loop that takes one step of each pipe on each trip"
         raise UnsupportedError(message, error.location, notes=error.notes, hint=hint) from None
+    kernel = _with_signals_in_order(launch, kernel, cluster)
     _erase(kernel, tle.PipeOp, tle.AsyncOp, tle.StagesOp, tle.ClusterOp, tle.BlockCopyOp)
     finish("interleave-partitions")
     _assert_waits(kernel)
@@ -99,7 +104,9 @@ def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
     if tle.is_extended(kernel) or math.prod(cluster) > 1:
         # A block that goes through shared memory cannot be cut, and a core's blocks have two dimensions.
         rank = max((len(tw.shape_of(result)) for op in kernel.walk() for result in op.results), default=0)
-        unrolled = bool(scratch) and rank + sum(size > 1 for size in cluster) > 2
+        unrolled = (
+            bool(scratch) and math.prod(cluster) <= _MOST_UNROLLED and rank + sum(size > 1 for size in cluster) > 2
+        )
         kernel = run_in_lockstep(kernel, cluster, unrolled=unrolled)
     finish("lockstep")
     digest = hashlib.sha256(f"{launch.kernel.digest}{stages[-1]}".encode()).hexdigest()
@@ -110,6 +117,26 @@ def _lower_anew(launch: Launch) -> tuple[Kernel, dict[str, Tensor]]:
     if len(_lowered) > _MOST_REMEMBERED:
         _lowered.popitem(last=False)
     return plain, scratch
+
+
+def _with_signals_in_order(launch: Launch, kernel: tw.KernelOp, cluster: Sequence[int]) -> tw.KernelOp:
+    """Where a member waits for a signal from later in the text, members take turns, in an order that works."""
+
+    def works(trial: tw.KernelOp) -> bool:
+        try:
+            _check_waits(launch, trial)
+        except (Deadlock, UnsupportedError):
+            return False
+        return True
+
+    if not any(isinstance(op, tle.WaitOp) for op in kernel.walk()):
+        return kernel
+    fence_waits(fenced := kernel.clone())
+    for downwards in () if works(fenced) else (False, True):
+        chain_signals(chained := kernel.clone(), cluster, downwards=downwards)
+        if works(chained):
+            return chained
+    return kernel
 
 
 def _erase(kernel: tw.KernelOp, *kinds: type[Operation]) -> None:
@@ -141,7 +168,7 @@ def _assert_waits(kernel: tw.KernelOp) -> None:
     for op in [op for op in kernel.walk() if isinstance(op, tle.WaitOp)]:
         builder = Builder.ahead_of(op, op.location)
         count = builder.insert(tw.LoadOp(op.buffer, op.offset, builder.constant(1, DType.BOOL), op.target)).result
-        text = StringAttr("a signal is sent earlier in the kernel's text than the wait for it, as this machine needs")
+        text = StringAttr("the signal comes earlier in the kernel's text than this wait, or along a chain of ranks")
         builder.insert(tw.AssertOp(operands=[builder.apply("ge", count, op.target)], properties={"text": text}))
         Rewriter.erase_op(op)
 

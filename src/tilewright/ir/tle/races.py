@@ -47,6 +47,7 @@ class Watched(Buffer):
         self._is_set = np.zeros(alloc.size, np.bool_)
         self._last: dict[tuple[Agent, tle.Access, bool], Array] = {}
         """By agent, access and whether that was a store that changed nothing."""
+        self._latest: dict[Agent, int] = {}
         self.tolerated: set[tle.Access] = set()
         """Those of such stores that nothing ordered with another program's access."""
 
@@ -73,14 +74,18 @@ class Watched(Buffer):
             return
         for (other, earlier, was_idle), steps in self._last.items():
             conflicts = other is not agent and (type(earlier) is not type(op) or isinstance(op, tw.StoreOp))
-            if conflicts and (steps[offsets] > agent.clock[other.number]).any():
+            if (
+                conflicts
+                and self._latest[other] > agent.clock[other.number]
+                and (steps[offsets] > agent.clock[other.number]).any()
+            ):
                 if not (is_idle or was_idle):
                     raise self._race(agent, op, other, earlier)
                 if agent.rank != other.rank:
                     self.tolerated.add(op if is_idle else earlier)
         if (key := (agent, op, is_idle)) not in self._last:
             self._last[key] = np.zeros(self.data.size, np.int32)
-        self._last[key][offsets] = agent.clock[agent.number]
+        self._last[key][offsets] = self._latest[agent] = agent.clock[agent.number]
 
     def _race(self, agent: Agent, op: tle.Access, other: Agent, earlier: tle.Access) -> KernelError:
         if agent.rank == other.rank:

@@ -189,7 +189,8 @@ def _coordinates(
 
 def _range(value: Expr, guards: Sequence[Expr], ranges: Ranges) -> Range:
     low, high = value.range(ranges)
-    for guard in guards:
+    scaled = (guard * abs(value.coefficient(str(atom)) // step) for guard in guards for atom, step in guard.terms[:1])
+    for guard in (*guards, *(guard for guard in scaled if guard.terms)):
         # Where `64 * t - 448` is negative, it is -64 at the most.
         gap = (-guard.constant - 1) % (math.gcd(*(step for _, step in guard.terms)) or 1) + 1
         low, high = max(low, (value + guard).range(ranges)[0] + gap), min(high, (value - guard).range(ranges)[1] - gap)
