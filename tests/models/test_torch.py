@@ -1,8 +1,16 @@
 """`torch.compile` against PyTorch itself."""
 
+import json
+
+import numpy as np
 import pytest
 
 import tilewright as tw
+from benchmarks.models.account import Account
+from tests.metalium.vendor import run_script
+from tilewright.pipeline.models import serving_models
+from tilewright.pipeline.run import Run
+from tilewright.pipeline.settings import Settings
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -75,6 +83,82 @@ def test_blocks_are_fused_kept_in_l1_and_planned_once():
     assert [launch.dram_bytes for launch in attention] == [0, 0, 0]
     assert attention[2].compile_seconds < attention[0].compile_seconds / 10
     assert run.launches[5].details["layer"] == "1.qkv"
+
+
+class Decoder(nn.Module):
+    """One token at a time, with rotary positions, and with two heads of queries for each of keys."""
+
+    def __init__(self, capacity):
+        super().__init__()
+        self.embed, self.norm, self.out = nn.Embedding(50, 64), nn.RMSNorm(64), nn.Linear(128, 64)
+        self.q, self.k, self.v = nn.Linear(64, 128), nn.Linear(64, 64), nn.Linear(64, 64)
+        self.keys, self.values = (nn.Buffer(torch.zeros(1, 1, capacity, 64)) for _ in range(2))
+        self.length, self.rates = nn.Buffer(torch.tensor([0])), nn.Buffer(torch.rand(64))
+
+    def forward(self, token):
+        def turned(x):
+            return x + torch.cat([-x[..., 32:], x[..., :32]], -1) * (self.length * self.rates).sin()
+
+        x = self.norm(self.embed(token))
+        q, k, v = (each(x).view(1, -1, 1, 64) for each in (self.q, self.k, self.v))
+        self.keys.index_copy_(2, self.length, turned(k))
+        self.values.index_copy_(2, self.length, v)
+        mask = torch.arange(self.keys.shape[2]).view(1, -1) <= self.length
+        mixed = F.scaled_dot_product_attention(turned(q), self.keys, self.values, mask, enable_gqa=True)
+        self.length.add_(1)
+        return self.out(mixed.view(1, 128))
+
+
+def decoders(capacity):
+    ours, theirs = Decoder(capacity), Decoder(capacity)
+    ours.load_state_dict(theirs.state_dict())
+    return torch.compile(ours, backend="tilewright", fullgraph=True), theirs
+
+
+def test_a_decoder_touches_only_the_filled_part_of_its_cache():
+    (ours, theirs), run, traffic = decoders(4000), Account(Settings("wormhole", top_k=1)), []
+    for step, length in enumerate([0, 1, 2, 3999]):
+        for each in (ours, theirs):
+            each.length.fill_(length)
+        with serving_models(run):
+            result = ours(torch.tensor([step]))
+        torch.testing.assert_close(result, theirs(torch.tensor([step])), rtol=5e-3, atol=5e-3)
+        traffic.append(sum(launch.dram_bytes for launch in run.launches) - sum(traffic))
+    torch.testing.assert_close(ours.keys, theirs.keys, rtol=5e-3, atol=5e-3)
+    assert len(run.signatures) <= len(run.launches) / 4 and run.retiled == 0
+    assert traffic[3] - traffic[0] > 0.8 * (theirs.keys.nbytes + theirs.values.nbytes)
+    with pytest.raises(tw.TilewrightError, match="index 4000, but has only 4000"), serving_models(run):
+        ours(torch.tensor([0]))
+
+
+@pytest.mark.vendor
+def test_an_emitted_decoder_keeps_its_cache_on_ttsim(tmp_path):
+    ours, theirs = decoders(40)
+    with serving_models(Run(Settings("wormhole", top_k=1), emit=tmp_path / "out")):
+        for token in (0, 1):
+            ours(torch.tensor([token]))
+    steps = json.loads((tmp_path / "out/model.json").read_text())["steps"]
+    assert len([*(tmp_path / "out").glob("*/host.py")]) == len(steps)
+    tokens = [7, 3, 9]
+    inputs, outputs = ([tmp_path / f"{kind}{token}.npz" for token in tokens] for kind in ("in", "out"))
+    for token, path in zip(tokens, inputs, strict=True):
+        np.savez(path, token=[token])
+    process = run_script("ttsim", "wormhole", tmp_path / "out/model.py", "--inputs", *inputs, "--outputs", *outputs)
+    assert process.returncode == 0, process.stdout[-3000:]
+    for token, path in zip(tokens, outputs, strict=True):
+        np.testing.assert_allclose(np.load(path)["output0"], theirs(torch.tensor([token])), atol=5e-3)
+
+
+def test_an_input_that_is_read_before_it_is_updated_keeps_its_old_value():
+    def step(cache, place, row):
+        before = cache.sum(0)
+        return before, cache.index_copy_(0, place, row).sum(0) - before
+
+    ours, place, row = torch.randn(40, 32), torch.tensor([33]), torch.randn(1, 32)
+    theirs = ours.clone()
+    with tw.simulate("wormhole", top_k=1):
+        result = torch.compile(step, backend="tilewright", fullgraph=True)(ours, place, row)
+    torch.testing.assert_close((result, ours), (step(theirs, place, row), theirs), rtol=1e-4, atol=1e-4)
 
 
 def test_pooling_on_a_mesh_is_exact():

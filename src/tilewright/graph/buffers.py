@@ -58,9 +58,10 @@ class Buffer:
         return max(len(self.pieces) - (1 if self.is_flat else 2), 0)
 
     @property
-    def tiles(self) -> int:
+    def tiles(self) -> tuple[int, int]:
+        """Its rows and columns of them."""
         *outer, rows, columns = (1, *self.stored)
-        return math.prod(outer) * ceil_div(rows, self.tile) * ceil_div(columns, self.tile)
+        return math.prod(outer) * ceil_div(rows, self.tile), ceil_div(columns, self.tile)
 
     def at(self, indices: Sequence[Expr]) -> Read:
         places = []

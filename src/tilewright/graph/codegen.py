@@ -17,6 +17,7 @@ from xdsl.ir import Block, Region, SSAValue
 
 from tilewright.graph.buffers import Buffer
 from tilewright.graph.kernels import Assignment
+from tilewright.graph.masks import is_limit
 from tilewright.graph.terms import Apply, Axis, Const, Datum, Holds, Index, Read, Reduce, Term, axes_in, identity_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
@@ -43,7 +44,8 @@ def write_kernel(name: str, assignment: Assignment, scalar: bool) -> tuple[Kerne
     op = tw.KernelOp(name, list(writer.parameters), Region(writer.block))
     run_passes(op, ["cse", "dce"])
     text = format_ir(op)
-    return Kernel(op, hashlib.sha256(text.encode()).hexdigest(), stages=lambda: [("graph", text)]), writer.parameters
+    digest, has_lengths = hashlib.sha256(text.encode()).hexdigest(), any(map(is_limit, assignment.value.walk()))
+    return Kernel(op, digest, stages=lambda: [("graph", text)], has_lengths=has_lengths), writer.parameters
 
 
 class _Writer:

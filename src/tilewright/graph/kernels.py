@@ -12,7 +12,7 @@ from tilewright.graph.fusion import Group
 from tilewright.graph.inlining import Inliner
 from tilewright.graph.layouts import Orientation
 from tilewright.graph.margins import cover_margins
-from tilewright.graph.masks import without_implied_tests
+from tilewright.graph.masks import with_limit_as_choice, without_implied_tests
 from tilewright.graph.nodes import Node
 from tilewright.graph.terms import Const, Placed, Read, Term, const, is_dot, rewrite, select, volume
 from tilewright.ir.index import Expr
@@ -47,7 +47,7 @@ def assign(group: Group, inliner: Inliner, buffers: dict[Node, Buffer], tile: in
 
     def laid_out(part: Term) -> Term:
         if not (isinstance(part, Read) and isinstance(node := part.source, Node)):
-            return without_implied_tests(part)
+            return with_limit_as_choice(without_implied_tests(part))
         if node not in buffers:
             buffers[node] = Buffer(node.shape, node.dtype, orientation.of_input(part), tile)
             buffers[node].contents = buffers[node].pack(contents_of(node)) if node.is_constant else None

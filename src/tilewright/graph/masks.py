@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
@@ -72,6 +73,20 @@ def _has_one_length(guard: Expr) -> bool:
     lengths = [variable for variable in guard.variables if isinstance(variable, Datum)]
     is_lone = len(lengths) == 1 and not lengths[0].term.free and abs(guard.coefficient(lengths[0])) == 1
     return is_lone and bool(axes_in([guard])) and max(map(abs, guard.without(*lengths).range(RANGES))) < _FAR
+
+
+def is_limit(term: Term) -> bool:
+    """Whether it compares positions with a length that only a run knows."""
+    return isinstance(term, Holds) and any(map(_has_one_length, term.guards))
+
+
+def with_limit_as_choice(term: Term) -> Term:
+    """Before: `score + select(j < length, 0, -inf)`. After: `select(j < length, score, -inf)`."""
+    match term:
+        case Apply(primitive="add", arguments=(score, Apply(primitive="select", arguments=(test, yes, no)))):
+            if is_limit(test) and [getattr(side, "value", None) for side in (yes, no)] == [0, -math.inf]:
+                return select(test, score, no)
+    return term
 
 
 def without_implied_tests(term: Term) -> Term:

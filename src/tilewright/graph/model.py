@@ -36,6 +36,8 @@ class Style:
     cores: int = 1
     local_bytes: int = 0
     """The memory of each core in which a tensor can outlive a kernel."""
+    sharded: bool = True
+    """Whether such a tensor may lie in shards, rather than a tile to each core in turn."""
     fused: bool = True
     """Whether a kernel may span several of the model's operators."""
 
@@ -75,7 +77,8 @@ class Model:
         self._lookups = [(node, indices, allowed) for node, indices, allowed in lookups if is_index_arithmetic(indices)]
 
     def _stages(self, groups: Sequence[Group], used: Sequence[Mapping[str, Buffer]], style: Style) -> Iterator[Stage]:
-        kept, others = keep_on_chip([each.values() for each in used], self.edges, style.cores, style.local_bytes)
+        steps = [buffers.values() for buffers in used]
+        kept, others = keep_on_chip(steps, self.edges, style.cores, style.local_bytes, style.sharded)
         uses = Counter(buffer for buffers in used for buffer in buffers.values())
         uses.update(self.buffers[node] for pair in self._state.items() for node in pair)
         shared = {buffer for buffer, count in uses.items() if count > 1 and buffer.contents is None}
@@ -87,7 +90,7 @@ class Model:
                 _layer(group),
                 number,
                 len(groups),
-                resident=frozenset(name for name, buffer in buffers.items() if buffer in kept),
+                resident={name: kept[buffer] for name, buffer in buffers.items() if buffer in kept},
                 reserved_bytes=(others[number] // grain + 1) * grain if kept else 0,
                 tensors={name: {"key": keys[b], **self._describe(b, keys)} for name, b in buffers.items()},
                 tiled=frozenset(name for name, buffer in buffers.items() if buffer in shared or buffer.is_gathered),

@@ -77,6 +77,8 @@ class Kernel:
     """The parameters that hold local buffers. They belong on the chip, and nobody reads them afterwards."""
     warps: int = 4
     """For a GPU."""
+    has_lengths: bool = False
+    """Whether a scalar that a tile of indices is tested against should steer the work, although no access uses it."""
     per_core: frozenset[str] = frozenset()
     """Those of `scratch` that have a part for each core of the machine, counting along its rows."""
     spread: Callable[[Launch, tuple[int, int]], Launch] | None = None
@@ -114,8 +116,8 @@ class Stage:
     layer: str
     number: int
     count: int
-    resident: frozenset[str] = frozenset()
-    """The parameters whose tensors are in the cores' own memories."""
+    resident: Mapping[str, str] = field(default_factory=dict)
+    """The parameters whose tensors are in the cores' own memories, with their layouts there."""
     reserved_bytes: int = 0
     """Of each core's memory, for the tensors that only other launches need."""
     tensors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -155,7 +157,7 @@ class Launch:
     def signature(self) -> str:
         """Equal for launches that one program can serve. It holds nothing of the tensors' contents."""
         specialised = {name: value for name, value in self.scalars.items() if name not in self.kernel.dynamic}
-        residence = [(sorted(self.stage.resident), self.stage.reserved_bytes)] if self.stage else []
+        residence = [(sorted(self.stage.resident.items()), self.stage.reserved_bytes)] if self.stage else []
         return repr((self.kernel.digest, self.grid, specialised, self.memories, *residence))
 
     def contents(self, memory: Memory) -> Array:

@@ -93,7 +93,8 @@ class MeshTarget:
             return min((candidate.cycles for candidate in search.best(1)), default=math.inf), search
 
         cycles, search = run(graph := self.tasks(launch), effort)
-        if graph.analysis.online is False and not graph.rescalings and self.options.plan == Plan():
+        is_settled = graph.rescalings or launch.kernel.has_lengths or self.options.plan != Plan()
+        if graph.analysis.online is False and not is_settled:
             online = self.tasks(launch, Plan(online=True))
             if run(online, _QUICK)[0] < cycles:
                 return run(online, effort)[1]

@@ -6,6 +6,7 @@ import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -173,7 +174,8 @@ class Run:
         target = self._settings.target(self.machine, plan) if plan else self._target
         if not (stage and stage.reserved_bytes and isinstance(target, MeshTarget)):
             return target
-        tensors = {**target.options.tensors, **dict.fromkeys(sorted(stage.resident), Storage(layout=Layout.L1))}
+        resident = {name: Storage(layout=Layout(layout)) for name, layout in stage.resident.items()}
+        tensors = {**target.options.tensors, **resident}
         options = replace(target.options, l1_budget=self.local_bytes - stage.reserved_bytes, tensors=tensors)
         return replace(target, options=options)
 
@@ -272,4 +274,7 @@ class Run:
         return sum(program.run(Effects.NONE).seconds for program in programs)
 
     def estimated_seconds(self, launch: Launch) -> float:
+        if launch.kernel.spread and isinstance(self._target, MeshTarget):
+            with suppress(PlanError, UnsupportedError):
+                return self._target.estimated_seconds(launch.kernel.spread(launch, self._target.machine.grid))
         return self._target.estimated_seconds(launch)

@@ -50,6 +50,8 @@ class Reading:
     """Do the same with a loop whose trips vary, where its masks allow."""
     tangled: frozenset[str] = frozenset()
     """Memories whose accesses may overlap in any way."""
+    meets: bool = False
+    """Whether the programs are cores that meet at barriers."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Lifter:
         self._homes: dict[Operation, Node] = {}
         self._given: dict[SSAValue, Node] = {}
         self._defines: list[n.Define] = []
+        self._has_lengths = launch.kernel.has_lengths
         self._variables: dict[Node, Expr] = {}
         self._predicates: dict[Block, _Predicate] = {}
         self._numbers = itertools.count(1)
@@ -258,7 +261,8 @@ class Lifter:
         if outer.in_loop:
             self.repeating.add(store.order)
         if isinstance(op, tw.StoreOp):
-            return store
+            # Where cores meet, each makes its own stores, since it may read them back with no barrier between.
+            return store.but(repeats=(Expr.of("pid0"), Expr.of("pid1"))) if self.reading.meets else store
         repeats = (*map(Expr.of, ("pid0", "pid1", "pid2")), *outer.trips, *at)
         return store.but(
             primitive=op.primitive.data, repeats=repeats, expected=op.expected and self.node(op.expected, at)
@@ -341,7 +345,8 @@ class Lifter:
         op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
         assert isinstance(op, Operation)
         dtype, where = dtype_of(value), location_of(op)
-        if (index := self.indices.read(value, at, define=False)) is not None:
+        is_limit = self._has_lengths and dtype is DType.BOOL and max(shape_of(value), default=1) > 1
+        if (index := self.indices.read(value, at, define=is_limit)) is not None:
             return n.Index(index, dtype=dtype, location=where, defines=tuple(self._defines))
         match op:
             case tw.ConstantOp():

@@ -53,7 +53,7 @@ class Tail:
                 return node.other
             case n.Apply(primitive, operands):
                 values = [self._values[operand] for operand in operands]
-                if primitive == "select" and values[0] is not None:
+                if primitive == "select" and (values[0] is not None or values[1] == values[2]):
                     return values[1 if values[0] else 2]
                 known = [n.Constant(v, dtype=o.dtype) for v, o in zip(values, operands, strict=True) if v is not None]
                 if len(known) == len(operands):

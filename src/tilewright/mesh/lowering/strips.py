@@ -86,7 +86,8 @@ def limit_edges(context: Context, task: t.Load) -> Iterator[p.Edge]:
     """Where a read may stop. Outside an axis's own loop, its block may serve cores or waves whose limits differ."""
     for way, axis in enumerate(task.frame):
         limit = context.graph.analysis.limits.get(axis or "")
-        if limit and axis in context.walker.at.trips and not {*limit.guards} <= {*task.guards}:
+        is_own = limit and (axis in context.walker.at.trips or not limit.steered_by)
+        if limit and is_own and not {*limit.guards} <= {*task.guards}:
             live = context.walker.live_tiles(axis)
             yield from [p.Edge(1 - way, way, live * TILE)] if live else []
 

@@ -333,7 +333,10 @@ class Builder:
             role=self.effects.role(node),
             location=node.location,
         )
-        self._add(task, node)
+        # It waits to learn where its axes end, if that is the same everywhere, so that it can stop there.
+        ends = (limit for axis, limit in self.limits.items() if axis in tiling.frame and not limit.steered_by)
+        defines = tuple(self.nest.all(n.Define))
+        self._add(task, node, *(n.Index(g, dtype=DType.I32, defines=defines) for end in ends for g in end.guards))
         return task if tiling.column is None else self._column(node, task, tiling.column)
 
     def _column(self, node: n.Load, tiles: t.Load, column: Expr) -> Task:
