@@ -205,6 +205,20 @@ def store_that_changes_nothing():
 
 
 @triton.jit
+def set_and_read_back(flag, out, mesh: tl.constexpr):
+    tl.store(flag, 7)
+    tle.distributed_barrier(mesh)
+    tl.store(out + tl.program_id(0), tl.load(flag))
+
+
+@case
+def same_store_by_every_cluster():
+    out = np.zeros(12, np.int32)
+    set_and_read_back[6,](np.zeros(1, np.int32), out, line(2))
+    return out, [7] * 12
+
+
+@triton.jit
 def step_through_a_peers_block(a, b, c, mesh: tl.constexpr):
     rank, block = tle.shard_id(mesh, "x"), tle.gpu.alloc([32, 64], tl.float16)
     tle.gpu.copy(a + rank * 2048 + grid(32, 64, 64), block, [32, 64])

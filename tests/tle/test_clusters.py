@@ -11,6 +11,7 @@ from tests.tle import kernels
 from tests.tle.clustered import CASES, cannon, halo, narrow_steps, through_a_tensor
 from tilewright.diagnostics import CheckError
 from tilewright.frontends.triton.session import launching_on
+from tilewright.ir.tle.cutting import cut_launch
 from tilewright.mesh import program as p
 from tilewright.mesh.executable import MeshExecutable
 from tilewright.mesh.tensors import Layout
@@ -82,6 +83,25 @@ def test_a_saved_plan_is_used_again():
 def test_a_plan_that_puts_the_members_on_one_core_is_obeyed():
     details = checked(kernels.ring, plan={"x": [], "y": []})[1].details
     assert details["cores"] == [1, 1] and "the members share a core" in details["clusters"]
+
+
+class Cutter(Run):
+    """Spreads each launch, and then cuts it wherever it can."""
+
+    def run(self, launch):
+        pending = [launch.kernel.spread(launch, self.machine.grid)]
+        while pending:
+            if parts := cut_launch(part := pending.pop()):
+                pending += reversed(parts)
+            else:
+                super().run(part)
+
+
+@pytest.mark.parametrize("case", [kernels.divergence, kernels.signals, CASES["store_that_changes_nothing"]])
+def test_a_cut_leaves_turns_whole(case):
+    with launching_on(run := Cutter(Settings(top_k=1))):
+        np.testing.assert_array_equal(*case())
+    assert len(run.launches) > 2
 
 
 def test_steps_narrower_than_a_tile_are_joined():

@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
 from tilewright.ir import dialect as tw
-from tilewright.ir.builder import Builder
+from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dialect import dtype_of, shape_of
 from tilewright.ir.dtypes import DType
 from tilewright.ir.launch import Launch, Tensor
@@ -37,8 +37,9 @@ def cut_launch(launch: Launch) -> list[Launch]:
     weights = [0 if op in again or not spilt.isdisjoint(op.operands) else _weight(op) for op in ops]
     before = list(itertools.accumulate(weights))
     effects = [place for place, op in enumerate(ops) if weights[place]]
-    # The meetings on both sides of a turn stay together.
-    cuts = (place + 1 + isinstance(ops[place + 1], MeetOp) for place in effects[:-1])
+    # Members of a cluster take turns between two meetings whose counts differ by rank. Those stay together.
+    turns = list(itertools.accumulate(isinstance(op, MeetOp) and constant_of(op.count) is None for op in ops))
+    cuts = (next(at for at in range(place, len(ops)) if turns[at] % 2 == 0) + 1 for place in effects[:-1])
     crossing = {cut: _crossing(ops, cut, again) for cut in cuts}
     if not crossing:
         return []

@@ -49,7 +49,7 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True, products:
     if any(isinstance(op, MeetOp) for op in launch.kernel.op.walk()):
         # Programs that meet are not independent, so each keeps its own blocks and the order of its effects.
         written = frozenset(memory.name for memory in launch.memories if memory.written)
-        reading = replace(reading, parallel_loops=False, sum_atomics=False, tangled=written)
+        reading = replace(reading, parallel_loops=False, sum_atomics=False, tangled=written, meets=True)
     choice = _vectorize(launch, reading)
     if choice.nest.all(n.Define) and not any(map(choice.nest.is_open, choice.nest.axes)):
         with suppress(UnsupportedError):

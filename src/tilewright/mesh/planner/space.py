@@ -59,7 +59,8 @@ class Space:
         balancing = (*self._given(Technique.BALANCING, 1) * can_share, 0)
         self.domains += [_either(pins.fan_in, _FAN_INS), _either(_place(pins.networks, Networks), balancing)]
         placing = (*self._given(Technique.PLACING, 1), 0)
-        self.domains.append(_either(_place(pins.placement, Placement), placing) if self.graph.largest_sharded else (0,))
+        may_move = self.graph.largest_sharded and not nest.placed
+        self.domains.append(_either(_place(pins.placement, Placement), placing) if may_move else (0,))
         self.domains += [()] * len(self.axes)
         self.load_genes: dict[t.Task, int] = {}
         self.store_genes: dict[t.Task, int] = {}
