@@ -99,7 +99,7 @@ def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_c
         item, cost = tables.items[number], tables.costs[number]
         cost.role, cost.slots, cost.trips, cost.over = item.role, item.slots, item.trips, item.over
         cost.lap = cost.cycles = cost.dram_cycles = cost.first_cycles = cost.last_cycles = 0
-        cost.row_padding = cost.column_padding = 0
+        cost.queue_cycles = cost.row_padding = cost.column_padding = 0
         tiles = cuts[item.rows].block * cuts[item.columns].block
         if item.kind == Kind.READ:
             semaphores += transfers.load(problem, tables, number, row, look)

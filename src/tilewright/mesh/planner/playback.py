@@ -108,14 +108,26 @@ def _run(rates: Any, tables: Tables, is_shared: int) -> float:
         for role in range(3):
             processors[role].left -= step / (1.0 if role == r.COMPUTE else slowness)
         for role in range(3):
-            processor, other = processors[role], processors[2 - role]
+            processor = processors[role]
             if processor.item >= 0 and processor.left < 1e-3:
-                kind = tables.items[processor.item].kind
-                processor.item = -1
-                if is_shared and role != r.COMPUTE and other.item > r.WRITER and Kind.READ <= kind <= Kind.WRITE:
-                    theirs = tables.items[other.item].kind
-                    if theirs <= Kind.WRITE and (theirs == Kind.READ) == (kind == Kind.READ):
-                        processor.item, processor.left = role, max(other.left, 0.0) * min(rates.coupling, 1.0)
+                # A wait is played as the item that stands for the processor itself.
+                processor.left = _wait(rates, tables, processor.item, processors[2 - role], is_shared) * (
+                    role != r.COMPUTE
+                )
+                processor.item = role if processor.left > 0 else -1
+
+
+@inlined
+def _wait(rates: Any, tables: Tables, number: int, other: Any, is_shared: int) -> float:
+    """How long a transfer's barrier takes on top, given what the core's other processor is doing."""
+    if min(number, other.item) <= r.WRITER or other.left < 1e-3:
+        return 0.0
+    ours, theirs = tables.items[number].kind, tables.items[other.item].kind
+    if ours == Kind.READ and theirs == Kind.READ:  # It queues behind what all the cores have asked for.
+        share = rates.spread_trailing if is_shared else rates.trailing
+        return float(min(share * tables.costs[other.item].queue_cycles, other.left))
+    is_coupled = is_shared and Kind.MULTICAST <= min(ours, theirs) and max(ours, theirs) <= Kind.WRITE
+    return float(other.left * min(rates.coupling, 1.0)) if is_coupled else 0.0
 
 
 @inlined
@@ -128,9 +140,8 @@ def _slowness(rates: Any, tables: Tables) -> float:
     ours, theirs = a.dram_cycles / a.cycles, b.dram_cycles / b.cycles
     # A bank loses time whenever a write follows a read, or a read a write.
     turns = rates.turning * ours * theirs / max(ours + theirs, 1e-9) * (tables.items[second].kind == Kind.WRITE)
-    on_first = min(a.first_cycles / a.cycles, b.first_cycles / b.cycles)
-    on_last = min(a.last_cycles / a.cycles, b.last_cycles / b.cycles)
-    slowness = 1 + rates.crossing * min(ours, theirs) + rates.jostling * max(on_first, on_last)
+    clashing = (a.first_cycles * b.first_cycles + a.last_cycles * b.last_cycles) / (a.cycles * b.cycles)
+    slowness = 1 + rates.crossing * min(ours, theirs) + rates.jostling * clashing
     return float(max(slowness, ours + theirs + turns * (1 / rates.turnaround - 1)))
 
 

@@ -74,7 +74,9 @@ CUT = record("block trips cores x y x_weight y_weight", "count used filled live"
 """Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
 `live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none."""
 
-COST = record("role slots trips over lap", "cycles dram_cycles first_cycles last_cycles row_padding column_padding")
+COST = record(
+    "role slots trips over lap", "cycles queue_cycles dram_cycles first_cycles last_cycles row_padding column_padding"
+)
 """An item under one candidate, with its load on DRAM and on the busiest link of the first network and the last.
 A run on the last block of rows or of columns has padding to do."""
 

@@ -79,8 +79,10 @@ def _transfer(problem: Problem, tables: Tables, number: int, sender: int, shape:
     apart = max(max(issuing, port) + latency, queueing * rates.drifting, busiest * rates.filling)
     cost.cycles = how_often * (together + drift * (apart - together)) + 3 * rates.sync
     cost.dram_cycles = how_often * senders * pages * service / rates.banks
-    cost.first_cycles = how_often * links if is_spread or not network else 0.0
-    cost.last_cycles = how_often * links if is_spread or network else 0.0
+    cost.queue_cycles = queueing / bursts
+    on_last = (rates.straying if is_read else 1 - rates.straying) if is_spread else min(network, 1)
+    links *= how_often * (1 + is_spread)
+    cost.first_cycles, cost.last_cycles = links * (1 - on_last), links * on_last
 
 
 @inlined
@@ -176,4 +178,5 @@ def multicast(problem: Problem, cuts: Array, item: Any, cost: Any, genes: Array)
         busy += (1 + rates.sending * (crowd - 1)) * sending
         cost.cycles += rates.meeting * (around + rates.write + 2 * rates.issue + 4 * rates.sync)
     cost.cycles += busy
+    busy *= rates.sprawling if share == r.RECTANGLE else 1.0
     cost.first_cycles, cost.last_cycles = (0.0, busy) if network else (busy, 0.0)
