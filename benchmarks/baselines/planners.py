@@ -11,7 +11,8 @@ from tilewright.mesh.options import Options, Technique
 from tilewright.mesh.plan import Delivery, Plan, Share
 from tilewright.mesh.tasks import graph as t
 
-_OURS_ALONE = (Technique.SENDERS, Technique.DEPTHS, Technique.RELAYS, Technique.BALANCING, Technique.PLACING)
+_SPREADING = (Technique.BALANCING, Technique.PLACING, Technique.STAGGERING)
+_OURS_ALONE = (Technique.SENDERS, Technique.DEPTHS, Technique.RELAYS, *_SPREADING)
 _REWRITING = (Technique.FLATTENING, Technique.LIMITS, Technique.PRODUCTS)
 _BEYOND_TILELOOM = (*_OURS_ALONE, *_REWRITING, Technique.SPLITTING, Technique.FACTORING)
 _DECODE_GROUP = 16

@@ -47,6 +47,8 @@ class Technique(StrEnum):
     """A choice of network for each pair of a core and a DRAM bank."""
     PLACING = "placing"
     """Cores beside the banks that hold their shards."""
+    STAGGERING = "staggering"
+    """Cores that start at different waves."""
     RELAYS = "relays"
     """Reading and multicasting on different processors."""
     DEPTHS = "depths"

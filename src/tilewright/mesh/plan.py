@@ -97,6 +97,8 @@ class Plan(Record):
     y: Factors | None = None
     waves: tuple[str, ...] | None = None
     """The order in which a core goes through its blocks, from the outermost axis in."""
+    staggered: bool | None = None
+    """Whether cores start at different waves, so that they do not all want the same DRAM banks at once."""
     loads: dict[str, Delivery] = Field(default_factory=dict)
     stores: dict[str, Count] = Field(default_factory=dict)
     """Slots in each store's queue."""

@@ -41,7 +41,7 @@ _PLAINER = (Technique.SPLITTING, Technique.RELAYS, Technique.BALANCING, Techniqu
 _SIMPLER = ((), _PLAINER, (*_PLAINER, Technique.MULTICAST))
 """What to do without, in turn, for as long as every favourite needs too much code or too many buffers."""
 _DRAM_LAYOUTS = (Layout.DRAM, Layout.DRAM_WIDTH, Layout.DRAM_HEIGHT)
-_QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100)
+_QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100, tasks=100)
 
 
 @contextmanager

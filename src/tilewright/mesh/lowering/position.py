@@ -42,6 +42,7 @@ class Walker:
         self._uneven = steering - graph.analysis.nest.bound
         ends = [*(-guard for limit in self._limits.values() for guard in limit.guards), *(o.count for o in graph.loops)]
         self._growing = {a for a in self._uneven for end in ends for total in end.sums() if total.coefficient(a) > 0}
+        self._staggered, self._bound = assignment.plan.staggered, graph.analysis.nest.bound
         self._arguments = set(graph.scalars)
         self.places = {axis: code.let(f"{axis}_core", self._place(cut)) for axis, cut in self.cuts.items()}
         """This core's place among those that share each axis."""
@@ -142,7 +143,8 @@ class Walker:
         if axis in self._limits:  # Dealt round, so that the cores have equal shares wherever it ends.
             return trip * cut.cores + place
         if axis not in self._uneven or cut.cores == 1:
-            return place * cut.trips + trip
+            is_turned = self._staggered and axis in self._parallel and axis not in self._bound
+            return place * cut.trips + (call("rem", trip + place, cut.trips) if is_turned and cut.cores > 1 else trip)
         # Where work grows along the axis, as in causal attention, deal the blocks out and back to even it.
         turn = trip * cut.cores + call("select", call("rem", trip, 2), cut.cores - 1 - place, place)
         if axis not in self._growing:

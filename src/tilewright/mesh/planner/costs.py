@@ -22,13 +22,13 @@ from tilewright.mesh.subblocks import strip_width, subblock
 @internal
 def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
     """False if a core that shares a reduction would have no part of it. The last cut stands for no axis."""
-    axes, is_legal = problem.sizes.shape[2], True
+    axes, is_legal, is_staggered = problem.sizes.shape[2], True, False
     sizes, weights = problem.sizes[row[r.LAYOUT]], problem.weights[row[r.LAYOUT]]
     for number in range(len(cuts)):
         cut = cuts[number]
         cut.block = cut.trips = cut.cores = cut.x = cut.y = cut.x_weight = cut.y_weight = 1
         cut.count = cut.used = cut.filled = 1.0
-        cut.live = 0.0
+        cut.live = cut.turned = 0
         if number < axes:
             variable = problem.variables[number]
             cut.block, cut.x, cut.y = row[r.BLOCKS + number], sizes[0, number], sizes[1, number]
@@ -37,6 +37,8 @@ def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
             cut.count = cut.trips = -(-blocks // cut.cores)
             cut.used = min(cut.block, variable.size / cut.trips)
             cut.filled = variable.size / (cut.block * cut.trips * cut.cores)
+            is_wave = variable.is_parallel and not variable.is_bound and min(cut.cores, cut.trips) > 1
+            cut.turned, is_staggered = is_wave * row[r.STAGGERED], is_staggered or is_wave
             is_legal &= not variable.is_bound or (cut.cores - 1) * cut.trips < blocks
         elif number < len(cuts) - 1:
             variable, rounds = problem.variables[number], 0
@@ -48,6 +50,7 @@ def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
     for number in range(axes):
         if problem.variables[number].is_limited:
             _cut_short(problem, cuts, number)
+    row[r.STAGGERED] *= is_staggered
     return is_legal
 
 

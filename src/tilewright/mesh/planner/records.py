@@ -14,7 +14,7 @@ from tilewright.jit import record
 from tilewright.mesh.planner.friction import FRICTION
 
 # The genes of a row. A block size for each axis follows, then each load's genes, then each store's depth.
-LAYOUT, ORDER, FAN_IN, BALANCED, PLACED, BLOCKS = range(6)
+LAYOUT, ORDER, FAN_IN, BALANCED, PLACED, STAGGERED, BLOCKS = range(7)
 # A load's genes. They number the members of `Share`, `Sender` and `Processor`; `KEEP` is an axis.
 SHARE, SENDER, PROCESSOR, DEPTH, KEEP, LOAD_GENES = range(6)
 NONE, ALONG_X, ALONG_Y, RECTANGLE, X_THEN_Y, Y_THEN_X = range(6)
@@ -70,8 +70,9 @@ VARIABLE = record("size unit extent is_parallel is_bound steering is_limited is_
 """`size` is in `unit`s of elements. A counter makes `mean` trips on average and `most` at worst, by its `steering`.
 For an axis with a limit, those count the tiles before it. `is_drawn` says that data decides where it is."""
 
-CUT = record("block trips cores x y x_weight y_weight", "count used filled live")
-"""Under one candidate. `used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
+CUT = record("block trips cores x y x_weight y_weight turned", "count used filled live")
+"""Under one candidate. If it is `turned`, cores start at different trips.
+`used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
 `live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none."""
 
 COST = record(

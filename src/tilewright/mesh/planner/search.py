@@ -23,6 +23,8 @@ from tilewright.mesh.planner.model import Model
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
 _HANDICAP = 0.03
+_SETTLED = 0.998
+"""A round that leaves the leaders with more than this share of their time is the last."""
 _TRAFFIC_WEIGHT = 0.02
 """Near-ties go to the plan with less traffic: this much of its DRAM time counts twice."""
 
@@ -72,7 +74,10 @@ class Search:
             if not fresh:
                 break
             expanded.update(row.tobytes() for row in fresh)
+            before = self._estimates["cycles"][self._leaders(self.effort.beam)].sum()
             self.consider(np.concatenate([moved for row in fresh for moved in self._moves(row)]))
+            if self._estimates["cycles"][self._leaders(self.effort.beam)].sum() > before * _SETTLED:
+                break
 
     def best(self, count: int) -> list[Candidate]:
         """The favourite, and then the best of other kinds: the model errs alike on plans that are alike."""

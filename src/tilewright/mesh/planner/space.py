@@ -38,6 +38,7 @@ class Space:
         self.axes = nest.axes
         self.variables = (*self.axes, *(loop.counter for loop in self.graph.loops))
         self._numbers = {name: number for number, name in enumerate((None, *self.variables), -1)}
+        self.mask = cache(self._mask)
         self.units = {axis: TILE if axis in analysis.vector else 1 for axis in self.axes}
         self.sizes = {axis: ceil_div(trips_of(nest, axis), unit) for axis, unit in self.units.items()}
         self.loads = {task.name: task for task in self.graph.tasks if isinstance(task, t.Load)}
@@ -61,6 +62,8 @@ class Space:
         placing = (*self._given(Technique.PLACING, 1), 0)
         may_move = self.graph.largest_sharded and not nest.placed
         self.domains.append(_either(_place(pins.placement, Placement), placing) if may_move else (0,))
+        staggering = (*self._given(Technique.STAGGERING, 1), 0)
+        self.domains.append((0,) if nest.placed else _either(pins.staggered, staggering))
         self.domains += [()] * len(self.axes)
         self.load_genes: dict[t.Task, int] = {}
         self.store_genes: dict[t.Task, int] = {}
@@ -78,6 +81,9 @@ class Space:
                     digit.size,
                     digit.weight,
                 )
+
+    def _mask(self, names: frozenset[str]) -> int:
+        return sum(1 << self.number(name) for name in names.intersection(self.variables))
 
     def number(self, variable: str | None) -> int:
         return self._numbers[variable]
@@ -163,6 +169,7 @@ class Space:
             x=self.layouts[genes[r.LAYOUT]][0],
             y=self.layouts[genes[r.LAYOUT]][1],
             waves=self.orders[genes[r.ORDER]],
+            staggered=bool(genes[r.STAGGERED]),
             loads=loads,
             stores={name: genes[self.store_genes[store.source]] for name, store in self.stores.items()},
             placement=list(Placement)[genes[r.PLACED]],

@@ -74,7 +74,7 @@ class _Writer:
         self.script.append((Op.WORK, self.item(kind, frame, role=_ROLES[role], **fields), 0))
 
     def mask(self, names: Iterable[str]) -> int:
-        return sum(1 << self.space.number(name) for name in set(names).intersection(self.space.variables))
+        return self.space.mask(frozenset(names))
 
     def scope(self, scope: Scope) -> None:
         for item in scope.items:

@@ -82,7 +82,9 @@ def moving(problem: Problem, cuts: Array, item: Any, steps: Array, network: int,
         cut, size = cuts[axis], problem.variables[axis].size
         key = _mixed(key, item.needs >> axis & 1, item.serves >> axis & 1, cut.x, cut.y, cut.x_weight, cut.y_weight)
         if item.needs >> axis & 1:
-            key = _mixed(key, steps[axis, 0], steps[axis, 1], cut.block, size, problem.variables[axis].is_limited)
+            key = _mixed(
+                key, steps[axis, 0], steps[axis, 1], cut.block, cut.turned, size, problem.variables[axis].is_limited
+            )
     if len(steps):
         key = _mixed(key, item.rows, item.columns, item.pitch, item.shard_rows, item.shard_columns, item.across)
         key = _mixed(key, item.inmost)
@@ -142,12 +144,13 @@ def _demand(
         for axis in range(len(steps)):
             cut, size = cuts[axis], problem.variables[axis].size
             is_dealt = problem.variables[axis].is_limited
-            start = (x // cut.x_weight % cut.x + y // cut.y_weight % cut.y * cut.x) * cut.block
-            start *= 1 if is_dealt else cut.trips
+            place = x // cut.x_weight % cut.x + y // cut.y_weight % cut.y * cut.x
+            start = place * cut.block * (1 if is_dealt else cut.trips)
             if not item.serves >> axis & 1:
                 amount *= start == 0
             elif item.needs >> axis & 1:
                 amount *= 1.0 if is_dealt else min(max(size - start, 0) / cut.trips / cut.used, 1.0)
+                start += cut.turned * (place % cut.trips) * cut.block
                 row, column = row + start * steps[axis, 0], column + start * steps[axis, 1]
         if not len(steps):
             wanted[:] = 1 / homes
