@@ -33,8 +33,8 @@ from tilewright.mesh.tensors import Layout
 
 _FRAMES = 8000
 _NEAR_TIE = 1.005
-_HOPELESS = 1.3
-"""A candidate whose estimate is this far above the favourite's is not worth simulating."""
+_HOPELESS, _SURPRISE = 0.85, 1.08
+"""A candidate is simulated if this much of its estimate is below the best time so far: among the top k, and after."""
 _SIMULATED_BYTES = 400 << 20
 """The DRAM traffic that we are willing to simulate for each finalist but the first: about a twentieth of a second."""
 _PLAINER = (Technique.SPLITTING, Technique.RELAYS, Technique.BALANCING, Technique.STAGES)
@@ -176,31 +176,27 @@ class MeshTarget:
         return program
 
     def _finalists(self, search: Search, launch: Launch) -> list[Finalist]:
-        """The model's favourites that load, simulated unless that would take long or need the tensors' contents."""
+        """The model's favourites that load, simulated unless that would take long or need the tensors' contents.
+
+        If the simulator finds them all much slower than the model did, as many again get their turn.
+        """
         finalists: list[Finalist] = []
         wanted, budget = self.options.top_k, self.options.top_k * _SIMULATED_BYTES
-        length = typical_length(search.space.graph.analysis.nest)
-        for candidate in search.best(wanted + 2):
+        graph, length = search.space.graph, typical_length(search.space.graph.analysis.nest)
+        for candidate in search.best(2 * wanted + 2):
             budget -= int(candidate.dram_bytes)
-            if finalists and (budget < 0 or candidate.cycles > _HOPELESS * finalists[0].candidate.cycles):
+            margin = _SURPRISE if len(finalists) >= wanted else _HOPELESS
+            if finalists and (budget < 0 or candidate.cycles * margin > min(each.cycles for each in finalists)):
                 break
             try:
-                finalists.append(Finalist(candidate, self.lowered(search.space.graph, candidate.plan)))
+                program = self.lowered(graph, candidate.plan)
             except CheckError:
                 continue
-            first = finalists[0].program
-            if (
-                len(finalists) == wanted
-                or (depends_on_data(first) and not length)
-                or steps(first) > LONG_STEPS / wanted
-            ):
-                break
-        if len(finalists) < 2:
-            return finalists
-        return [
-            replace(f, timing=execute(f.program, self.machine, launch.scalars, peek=lambda *_: length))
-            for f in finalists
-        ]
+            if wanted == 1 or (depends_on_data(program) and not length) or steps(program) > LONG_STEPS / wanted:
+                return finalists or [Finalist(candidate, program)]
+            timing = execute(program, self.machine, launch.scalars, peek=lambda *_: length)
+            finalists.append(Finalist(candidate, program, timing))
+        return finalists
 
     def _last_resort(self, search: Search) -> Finalist:
         """The smallest buffers, and if the reader has too little room for code, most of the loads on the writer."""

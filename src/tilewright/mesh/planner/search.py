@@ -117,7 +117,8 @@ class Search:
         processors = [gene + r.PROCESSOR for gene in self.space.load_genes.values()]
         layouts, networks = rows[:, r.LAYOUT] * salt[r.LAYOUT], rows[:, processors] @ salt[processors]
         likeness = np.zeros(len(rows))
-        for kinds in (layouts, networks, layouts + networks, layouts + networks + rows[:, blocks] @ salt[blocks]):
+        sizes = rows[:, blocks] @ salt[blocks]
+        for kinds in (layouts, networks, sizes, layouts + networks, layouts + networks + sizes):
             likeness += 1
             likeness[np.unique(kinds, return_index=True)[1]] -= 1
         return np.argsort(self._scores(self._estimates, "cycles") * (1 + _HANDICAP * likeness), kind="stable")[:count]

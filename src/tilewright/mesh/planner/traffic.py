@@ -14,8 +14,8 @@ from tilewright.mesh.balance import balance
 from tilewright.mesh.planner.records import DIAGONAL, LAST, Kind, Problem
 
 _MULTIPLIER = 0x5851F42D4C957F2D
-_MIXED_TRIPS = 6
-"""Cores drift apart, so the pages of about this many trips are in demand at once."""
+_MIXED_PAGES = 32
+"""Cores drift apart, so the trips that hold about this many of a core's pages are in demand at once."""
 
 
 @inlined
@@ -99,7 +99,7 @@ def moving(problem: Problem, cuts: Array, item: Any, steps: Array, network: int,
         _demand(problem, cuts, item, steps if item.across else steps[:0], 1, sender, shape, demand)
         balance(problem.paths, demand, writing, problem.loads[0], choices)
         choices[-1] = own_choice
-    _demand(problem, cuts, item, steps, _MIXED_TRIPS, sender, shape, demand)
+    _demand(problem, cuts, item, steps, _MIXED_PAGES, sender, shape, demand)
     _route(problem, item, network, demand, choices)
     known.key, known.link, known.other = key, _most(problem.loads[0, :-1]), _most(problem.loads[1])
     return known.link, known.other
@@ -136,7 +136,7 @@ def _demand(
     rows, columns, demand[:] = cuts[item.rows].block, cuts[item.columns].block, 0
     down = across = 0
     if 0 <= item.inmost < len(steps) and item.needs >> item.inmost & 1:
-        trips = min(cuts[item.inmost].trips, most)
+        trips = min(cuts[item.inmost].trips, max(most // (rows * columns), 1), homes)
         down, across = steps[item.inmost, 0] * cuts[item.inmost].block, steps[item.inmost, 1] * cuts[item.inmost].block
     for group in range(_groups(shape)):
         x, y = _sender(sender, shape, group)
