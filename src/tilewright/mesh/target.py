@@ -169,11 +169,13 @@ class MeshTarget:
 
     def lowered(self, graph: TaskGraph, plan: Plan) -> MeshProgram:
         """The program of a complete plan, once it is known to fit the machine."""
-        program = lower(graph, plan, self.machine)
+        self._check_fit(program := lower(graph, plan, self.machine))
+        return program
+
+    def _check_fit(self, program: MeshProgram) -> None:
         check_program(program, self.machine, self.options.l1_budget)
         if self.machine.emitter:
             check_size(program, self.machine)
-        return program
 
     def _finalists(self, search: Search, launch: Launch) -> list[Finalist]:
         """The model's favourites that load, simulated unless that would take long or need the tensors' contents.
@@ -188,14 +190,16 @@ class MeshTarget:
             margin = _SURPRISE if len(finalists) >= wanted else _HOPELESS
             if finalists and (budget < 0 or candidate.cycles * margin > min(each.cycles for each in finalists)):
                 break
-            try:
-                program = self.lowered(graph, candidate.plan)
-            except CheckError:
-                continue
-            if wanted == 1 or (depends_on_data(program) and not length) or steps(program) > LONG_STEPS / wanted:
-                return finalists or [Finalist(candidate, program)]
-            timing = execute(program, self.machine, launch.scalars, peek=lambda *_: length)
-            finalists.append(Finalist(candidate, program, timing))
+            with suppress(CheckError):
+                program = (
+                    lower(graph, candidate.plan, self.machine) if finalists else self.lowered(graph, candidate.plan)
+                )
+                if wanted == 1 or (depends_on_data(program) and not length) or steps(program) > LONG_STEPS / wanted:
+                    return finalists or [Finalist(candidate, program)]
+                timing = execute(program, self.machine, launch.scalars, peek=lambda *_: length)
+                if finalists and timing.cycles <= min(each.cycles for each in finalists) * _NEAR_TIE:
+                    self._check_fit(program)  # One that has lost need not load.
+                finalists.append(Finalist(candidate, program, timing))
         return finalists
 
     def _last_resort(self, search: Search) -> Finalist:

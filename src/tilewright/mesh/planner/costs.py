@@ -172,8 +172,8 @@ def _merge(problem: Problem, cuts: Array, item: Any, cost: Any, row: Array) -> i
         widest = max(widest, cuts[axis].cores) if item.needs >> axis & 1 else widest
     cost.slots = row[r.FAN_IN] = min(row[r.FAN_IN], widest)
     tiles = cuts[item.rows].block * cuts[item.columns].block
-    sending = tiles * item.tile_bytes * rates.last_link
-    meeting = item.once + item.period * 2 * (rates.write + problem.paths.shape[3] * rates.hop)
+    sending = tiles * item.tile_bytes * rates.last_link * rates.gathering
+    meeting = rates.merging * (item.once + item.period * 2 * (rates.write + problem.paths.shape[3] * rates.hop))
     for axis in range(len(cuts)):
         cores = cuts[axis].cores if item.needs >> axis & 1 else 1
         semaphores += (cores > 1 and item.period > 0) * (2 + item.slots)

@@ -14,7 +14,9 @@ from tilewright.jit import inlined, internal
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.records import Kind, Op, Problem, Tables, Trips
 
-_OUTER_TRIPS, _INNER_TRIPS = (2, 4), (8, 12)
+_OUTER_TRIPS, _INNER_TRIPS = (2, 3), (6, 10)
+_TYPICAL_TRIPS = 7
+"""Of a long loop, over all the corners."""
 _MOST_CORNERS = 16
 """A schedule with more long loops than this allows is judged by its bound alone."""
 
@@ -24,15 +26,19 @@ def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
     """No overlap can beat the busiest resource, or hide the first and last transfers behind computation."""
     rates, processors, runs, dram = problem.rates[0], tables.processors, 1.0, 0.0
     first = last = 0.0
+    played = 1.0
     for role in range(3):
         processors[role].busy = 0.0
     for instruction in tables.script:
         if instruction.op == Op.LOOP:
             runs *= tables.cuts[instruction.item].count
+            played *= min(tables.cuts[instruction.item].count, _TYPICAL_TRIPS)
         elif instruction.op == Op.END:
             runs /= tables.cuts[instruction.item].count
+            played /= min(tables.cuts[instruction.item].count, _TYPICAL_TRIPS)
         elif instruction.op == Op.WORK:
             cost, trips = tables.costs[instruction.item], 1.0
+            estimate.steps += played
             for variable in range(len(tables.cuts)):
                 trips *= tables.cuts[variable].count if cost.over >> variable & 1 else 1.0
             skipped = (0.0, trips - 1, 1.0, 2.0, trips - 1)[cost.trips]
@@ -124,9 +130,8 @@ def _wait(rates: Any, tables: Tables, number: int, other: Any, is_shared: int) -
         return 0.0
     ours, theirs = tables.items[number].kind, tables.items[other.item].kind
     if ours == Kind.READ and theirs == Kind.READ:  # It queues behind what all the cores have asked for.
-        share = rates.spread_trailing if is_shared else rates.trailing
-        return float(min(share * tables.costs[other.item].queue_cycles, other.left))
-    is_coupled = is_shared and Kind.MULTICAST <= min(ours, theirs) and max(ours, theirs) <= Kind.WRITE
+        return float(min(is_shared * rates.trailing * tables.costs[other.item].queue_cycles, other.left))
+    is_coupled = is_shared and min(ours, theirs) >= Kind.MULTICAST and max(ours, theirs) <= Kind.WRITE
     return float(other.left * min(rates.coupling, 1.0)) if is_coupled else 0.0
 
 

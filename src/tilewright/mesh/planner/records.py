@@ -91,8 +91,8 @@ RATES = record(
 """Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte."""
 
 LIMITS = ("reader", "compute", "writer", "dram")
-ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes")
-"""`limit` numbers the busiest of `LIMITS`. `cycles` is 0 unless the candidate was played."""
+ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes steps")
+"""`limit` numbers the busiest of `LIMITS`. `cycles` is 0 unless the candidate was played, which takes about `steps`."""
 
 
 class Problem(NamedTuple):

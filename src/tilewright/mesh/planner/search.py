@@ -23,6 +23,8 @@ from tilewright.mesh.planner.model import Model
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
 _HANDICAP = 0.03
+_STEPS = 500
+"""Plays that take more steps than this count for more."""
 _SETTLED = 0.998
 """A round that leaves the leaders with more than this share of their time is the last."""
 _TRAFFIC_WEIGHT = 0.02
@@ -39,7 +41,7 @@ class Effort:
     rounds: int = 6
     plays: int = 400
     """In each round, at most."""
-    tasks: int = 400
+    tasks: int = 220
     """Scheduled in each round, at most."""
 
 
@@ -98,7 +100,10 @@ class Search:
         if len(self._rows):
             hopeful = bounds["bound"][places] <= self._estimates["cycles"][self._leaders(self.effort.beam)].max()
             places, keys = places[hopeful], keys[hopeful]
-        played = rows[places]
+        count = max(
+            np.searchsorted(bounds["steps"][places].cumsum(), self.effort.plays * _STEPS), self.effort.plays // 10
+        )
+        played, keys = rows[places[:count]], keys[:count]
         estimates = np.concatenate([self._estimates, self.model.estimate(played, played=True)])
         order = np.argsort(self._scores(estimates, "cycles"), kind="stable")
         self._rows, self._estimates = np.concatenate([self._rows, played])[order], estimates[order]
