@@ -75,7 +75,7 @@ def _matmul(shapes: Sequence[tuple[int, int, int, int]], machine: Mesh, number: 
     if len(transfers) == 3:
         return plan
     loads = {task.name: plan.loads["b_ptr" if "n" in task.needs else "a_ptr"] for task in transfers[:-1]}
-    return Plan(x=plan.x, y=plan.y, waves=plan.waves, loads=loads)
+    return Plan(x=plan.x, y=plan.y, waves=plan.waves, loads=loads, staggered=False, networks=plan.networks)
 
 
 def _decode(machine: Mesh, number: int, graph: t.TaskGraph) -> Plan:

@@ -142,4 +142,21 @@ def random_shapes(seed: int = 0) -> Iterator[Case]:
         yield gemm(*(int(side // step * step) for side, step in zip(sides, steps, strict=True)), family="random")
 
 
-SUITES = {"paper": paper, "field": in_the_field, "random": random_shapes, "fitting": partial(random_shapes, 1)}
+def sample() -> Iterator[Case]:
+    """A case or two of each kind, and the quicker ones to simulate."""
+    names = (
+        "gemm 256x16384x256", "gemm 2048x2048x256", "gemm 2048x2048x2048", "gemm 16384x256x2048",
+        "attention 16x64x1024x64", "decode 16x32/1x2048x64", "mamba 1024x32/4x128", "token 32x4096x14336",
+        "sharded 32x14336x4096 bfp4", "prefill 5376x288x288", "gradient 128x32768x128", "causal 1x32x3000x128",
+        "softmax 8x131072", "rms_norm 4096x4096",
+    )  # fmt: skip
+    return (case for case in (*paper(), *in_the_field()) if str(case) in names)
+
+
+SUITES = {
+    "paper": paper,
+    "field": in_the_field,
+    "sample": sample,
+    "random": random_shapes,
+    "fitting": partial(random_shapes, 1),
+}

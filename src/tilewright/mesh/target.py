@@ -15,6 +15,7 @@ from tilewright.ir.launch import Launch
 from tilewright.ir.native import natives_in
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.analysis import analyse
+from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.ragged import typical_length
 from tilewright.mesh.check import check_program
 from tilewright.mesh.executable import MeshExecutable, check_accesses, depends_on_data
@@ -28,7 +29,7 @@ from tilewright.mesh.program import MeshProgram
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.sim.shortening import LONG_STEPS, steps
 from tilewright.mesh.tasks import build_tasks
-from tilewright.mesh.tasks.graph import TaskGraph
+from tilewright.mesh.tasks.graph import Scalar, TaskGraph
 from tilewright.mesh.tensors import Layout
 
 _FRAMES = 8000
@@ -86,15 +87,17 @@ class MeshTarget:
         return build_tasks(launch, analysis, self.machine, self.options)
 
     def search(self, launch: Launch, effort: Effort) -> Search:
-        """The loop as written may be faster, unless it is a softmax that needs only one pass when flattened."""
+        """Loops as written may be faster than flattened ones that take two passes for a softmax, or scalar code."""
 
         def run(graph: TaskGraph, effort: Effort) -> tuple[float, Search]:
             (search := start_search(graph, self.machine, self.options, effort)).run()
             return min((candidate.cycles for candidate in search.best(1)), default=math.inf), search
 
         cycles, search = run(graph := self.tasks(launch), effort)
-        is_settled = graph.rescalings or launch.kernel.has_lengths or self.options.plan != Plan()
-        if graph.analysis.online is False and not is_settled:
+        has_peak = any(total.primitive == "max" for total in graph.analysis.nest.all(n.Reduce))
+        is_doubtful = (has_peak and not graph.rescalings) or any(isinstance(task, Scalar) for task in graph.tasks)
+        is_settled = launch.kernel.has_lengths or self.options.plan != Plan()
+        if graph.analysis.online is False and is_doubtful and not is_settled:
             online = self.tasks(launch, Plan(online=True))
             if run(online, _QUICK)[0] < cycles:
                 return run(online, effort)[1]

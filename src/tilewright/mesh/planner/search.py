@@ -23,6 +23,8 @@ from tilewright.mesh.planner.model import Model
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
 _HANDICAP = 0.03
+_UNSHARED = 16
+"""Of the first block sizes on a layout, so many are also tried with no multicast, which small launches prefer."""
 _STEPS = 500
 """Plays that take more steps than this count for more."""
 _SETTLED = 0.998
@@ -165,6 +167,8 @@ class Search:
             for start in range(min(len(loads), 2)):
                 changes = [(gene + r.PROCESSOR, -1) for gene in loads[start::2]] + [(g + r.SENDER, -1) for g in loads]
                 yield self._with(rows, changes)
+                yield self._with(rows, [*changes, (r.BALANCED, -1)])
+                yield self._with(rows[:_UNSHARED], [*changes, *((gene + r.SHARE, -1) for gene in loads)])
             if Technique.RELAYS not in space.without:
                 yield self._with(rows, [change for g in loads for change in ((g + r.PROCESSOR, 1), (g + r.SENDER, -1))])
             for order in space.domains[r.ORDER][:2]:
