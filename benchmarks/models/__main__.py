@@ -13,7 +13,11 @@ from tilewright.pipeline.models import serving_models
 from tilewright.pipeline.settings import Settings
 from tilewright.target import Effects
 
-BASELINES = {"operator by operator": {"fused": False, "local_bytes": 0}, "fused, in DRAM": {"local_bytes": 0}}
+BASELINES = {
+    "operator by operator": {"fused": False, "local_bytes": 0},
+    "fused, in DRAM": {"local_bytes": 0},
+    "fused, interleaved in L1": {"sharded": False},
+}
 
 
 def main():
@@ -21,7 +25,7 @@ def main():
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("--machine", default="wormhole")
     parser.add_argument("--size", type=int, help="the image's side, or the number of tokens")
-    parser.add_argument("--baselines", action="store_true", help="also time it without fusion and without L1")
+    parser.add_argument("--baselines", action="store_true", help="also time it without fusion, L1 or shards")
     parser.add_argument("--no-cache", action="store_true")
     options = parser.parse_args()
     torch.manual_seed(0)

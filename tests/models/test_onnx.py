@@ -19,7 +19,7 @@ MODULES = """abs acos acosh add and_ argmin asin asinh atan atanh batch_normaliz
 
 NETWORK = """
 <ir_version: 10, opset_import: ["" : 20]>
-network (float[N, 3, 10, 10] image, float[N, 5] offset) => (float[N, 5] scores) {
+network (float[N, 3, 40, 10] image, float[N, 5] offset) => (float[N, 5] scores) {
     features = Conv <pads = [1, 1, 1, 1]> (image, filters, bias)
     active = Relu(features)
     halved = Conv <strides = [2, 2]> (active, more)
@@ -42,7 +42,7 @@ def network(tmp_path, monkeypatch):
     model = onnx.parser.parse_model(NETWORK)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(normal(*s) / 8, name) for name, s in WEIGHTS.items())
     onnx.save(model, "model.onnx")
-    np.savez("in.npz", image=normal(1, 3, 10, 10), offset=normal(1, 5))
+    np.savez("in.npz", image=normal(1, 3, 40, 10), offset=normal(1, 5))
     return model
 
 
@@ -92,7 +92,8 @@ def test_the_command_runs_a_model_and_shows_each_layer(network, command):
 @pytest.mark.vendor
 def test_the_emitted_model_takes_new_inputs_on_ttsim(network, command, tmp_path):
     assert command("--emit out --top-k 1")[0] == 0
-    np.savez("new.npz", image=normal(1, 3, 10, 10, seed=1), offset=normal(1, 5, seed=2))
+    assert "l1-height" in (tmp_path / "out/001-conv_relu/host.py").read_text()
+    np.savez("new.npz", image=normal(1, 3, 40, 10, seed=1), offset=normal(1, 5, seed=2))
     process = run_script("ttsim", "wormhole", tmp_path / "out/model.py", "--inputs", tmp_path / "new.npz")
     assert process.returncode == 0, process.stdout[-3000:]
     assert_right(network, "new.npz", "out/outputs.npz")

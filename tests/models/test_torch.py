@@ -125,6 +125,7 @@ def test_a_decoder_touches_only_the_filled_part_of_its_cache():
         torch.testing.assert_close(result, theirs(torch.tensor([step])), rtol=5e-3, atol=5e-3)
         traffic.append(sum(launch.dram_bytes for launch in run.launches) - sum(traffic))
     torch.testing.assert_close(ours.keys, theirs.keys, rtol=5e-3, atol=5e-3)
+    assert "q+k+v" in [launch.details["layer"] for launch in run.launches]
     assert len(run.signatures) <= len(run.launches) / 4 and run.retiled == 0
     assert traffic[3] - traffic[0] > 0.8 * (theirs.keys.nbytes + theirs.values.nbytes)
     with pytest.raises(tw.TilewrightError, match="index 4000, but has only 4000"), serving_models(run):

@@ -34,6 +34,8 @@ class Group:
     """The nodes of one kernel. It stores the first."""
 
     nodes: list[Node] = field(default_factory=list)
+    free: set[Node] = field(default_factory=set)
+    """Those of them that cost next to nothing."""
     overrun: set[int] = field(default_factory=set)
     """The result's dimensions beyond whose ends some reader expects zeros."""
     operations: int = 0
@@ -44,6 +46,11 @@ class Group:
     @property
     def root(self) -> Node:
         return self.nodes[0]
+
+    @property
+    def workers(self) -> list[Node]:
+        """The nodes that do the work, in the model's order."""
+        return [node for node in reversed(self.nodes) if node not in self.free] or [self.root]
 
 
 @dataclass(frozen=True)
@@ -82,9 +89,10 @@ def fuse(outputs: Sequence[Node], inliner: Inliner, across_layers: bool = True) 
             own = [_Use(groups[-1], tuple(inliner.fresh(node.shape)), _Under.NOTHING)]
         for group in dict.fromkeys(use.group for use in own):
             group.nodes.append(node)
+            group.free.update([node] * formula.is_free)
             group.operations += sum(isinstance(term, Apply) for term in formula.term.walk())
             group.reads += max(len(formula.reads) - 1, 0)
-            group.products += any(map(is_dot, formula.reductions))
+            group.products += sum(map(is_dot, formula.reductions))
             group.sums += bool(formula.reductions) and not any(map(is_dot, formula.reductions))
         for use in own:
             for read, under in _reads(inliner.element(node, use.indices), use.under):
@@ -127,7 +135,8 @@ def _joins(node: Node, uses: Sequence[_Use], inliner: Inliner, is_epilogue: bool
         return False
     is_repeated = under is _Under.SUM or (under is _Under.NOTHING and points < group.root.size)
     if is_epilogue:
-        return not is_repeated and not group.sums and group.products < _MOST_PRODUCTS
+        has_room = not group.products or group.products + max(sum(map(is_dot, formula.reductions)), 1) <= _MOST_PRODUCTS
+        return not is_repeated and not group.sums and has_room
     if formula.reductions:
         return not group.products and (inliner.tiled or not is_repeated)
     # A gather is scalar code, which is best spread over every core.

@@ -74,6 +74,10 @@ def _expand(group: Group, indices: list[Expr], inliner: Inliner, buffers: Mappin
         node = term.source
         assert isinstance(node, Node)
         if node in members or (node.is_constant and node.formula and node.formula.is_view):
+            if inliner.formula(node).is_view:
+                seen = select(term.inside, inliner.element(node, term.indices), term.other)
+                if isinstance(seen, Read):  # It overruns its source just where it overruns the view.
+                    return read(seen)
             return select(term.inside, inliner.element(node, term.indices, read), term.other)
         return buffers[node].load(term.indices, term.other) if node in buffers and not node.is_constant else term
 

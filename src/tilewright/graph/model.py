@@ -20,6 +20,7 @@ from tilewright.graph.kernels import assign
 from tilewright.graph.masks import position_masks
 from tilewright.graph.nodes import Node, ancestors, operands_of
 from tilewright.graph.residence import keep_on_chip
+from tilewright.graph.siblings import joined_products
 from tilewright.graph.state import patches
 from tilewright.ir.dtypes import Array
 from tilewright.ir.launch import Device, Kernel, Launch, Stage
@@ -65,6 +66,9 @@ class Model:
         nodes = ancestors(outputs, operands_of)
         formulas = position_masks(nodes) | patches(nodes, outputs, self._state) if style.tile > 1 else {}
         groups, kernels = fuse(outputs, Inliner(style.tile > 1, formulas), style.fused), []
+        stored = (group.root for group in groups if group.root not in outputs)
+        if style.tile > 1 and style.fused and (joined := joined_products(stored, style.tile)):
+            groups = fuse(outputs, Inliner(True, formulas := formulas | joined))
         for group in groups:
             inliner, old = Inliner(style.tile > 1, formulas), self._state.get(group.root)
             assignment = assign(group, inliner, self.buffers, style.tile, old)
@@ -136,16 +140,11 @@ class Model:
                 raise InputError(message, hint="check the model's inputs")
 
 
-def _principal(group: Group) -> list[Node]:
-    """A kernel's nodes that do any work, in the model's order."""
-    return [node for node in reversed(group.nodes) if node.formula and not node.formula.is_free] or [group.root]
-
-
 def _name(group: Group) -> str:
-    kinds = dict.fromkeys(re.sub(r"[^a-z0-9]", "", node.layer.kind.lower()) for node in _principal(group))
+    kinds = dict.fromkeys(re.sub(r"[^a-z0-9]", "", node.layer.kind.lower()) for node in group.workers)
     return "_".join(list(kinds)[:5])
 
 
 def _layer(group: Group) -> str:
-    nodes = _principal(group)
+    nodes = group.workers
     return next((node for node in nodes if node.formula and node.formula.reductions), nodes[-1]).layer.name

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,6 +71,14 @@ class Formula:
         return self.is_view or is_lone or isinstance(self.term, Holds)
 
 
+class Linear(NamedTuple):
+    """`operand @ weight + bias`, with a constant matrix and a constant row."""
+
+    operand: Node
+    weight: Node
+    bias: Node | None = None
+
+
 @dataclass(eq=False, repr=False)
 class Node:
     """A tensor: an input, a constant with `contents`, or the result of a `formula`."""
@@ -84,12 +93,16 @@ class Node:
     """An operand from which it differs in one slice, and how to make it by writing that slice over the operand."""
     absorbs: Node | None = None
     """An operand that is worth computing in place, although it is under a reduction."""
+    linear: Linear | None = None
+    """The same values as a linear layer, if they are those of one."""
     softmax_of: Node | None = None
     """The scores, if this is their softmax along the last dimension."""
     lookups: tuple[tuple[Node, range], ...] = ()
     """The tensors that it takes indices from, each with the values that are allowed."""
+    reshapes: dict[Shape, Node] = field(default_factory=dict)
+    """Those that have been made of it, so that layers which each reshape it are seen to read the same."""
     layer: Layer = field(default_factory=_layer.get)
-    number: int = field(default_factory=_numbers.__next__)
+    number: float = field(default_factory=_numbers.__next__)
     """Greater than that of every node that it reads."""
 
     def __post_init__(self) -> None:

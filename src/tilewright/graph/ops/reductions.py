@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.diagnostics import InputError
-from tilewright.graph.nodes import Node, compute
+from tilewright.graph.nodes import Linear, Node, compute
 from tilewright.graph.ops import shapes
 from tilewright.graph.ops.pointwise import cast, common_shape, exp, log1p, maximum, pointwise
 from tilewright.graph.terms import Axis, Index, Term, apply, dot, holds, reduce, select, widened
@@ -118,7 +118,9 @@ def matmul(a: Node, b: Node) -> Node:
         lhs, rhs = a.broadcast_at([*at[:-1], inner.index]), b.broadcast_at([*at[:-2], inner.index, at[-1]])
         return dot([inner], lhs, rhs).to(a.dtype)
 
-    return compute(_product_shape(a, b), element)
+    result = compute(_product_shape(a, b), element)
+    result.linear = Linear(a, b) if b.is_constant and b.rank == 2 and b.dtype is a.dtype else None
+    return result
 
 
 def _product_shape(a: Node, b: Node) -> list[int]:
@@ -128,7 +130,11 @@ def _product_shape(a: Node, b: Node) -> list[int]:
 def gemm(a: Node, b: Node, addend: Node | None, alpha: float = 1, beta: float = 1) -> Node:
     product = matmul(a, b)
     if addend and beta:
-        return pointwise(lambda p, c: p * alpha + c * beta, product, addend)
+        result = pointwise(lambda p, c: p * alpha + c * beta, product, addend)
+        is_row = addend.is_constant and addend.shape[-1:] == (addend.size,) == b.shape[-1:] and addend.rank <= a.rank
+        if product.linear and is_row and alpha == beta == 1 and addend.dtype is b.dtype:
+            result.linear = product.linear._replace(bias=addend)
+        return result
     return product if alpha == 1 else pointwise(lambda p: p * alpha, product)
 
 

@@ -34,9 +34,9 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
         steps = (index_call("div", flat, math.prod(x.shape[dim + 1 :])) for dim in range(x.rank))
         return x[[index_call("rem", step, size) for step, size in zip(steps, x.shape, strict=True)]]
 
-    if sizes == x.shape:
-        return x
-    result = compute(sizes, element)
+    if sizes == x.shape or sizes in x.reshapes:
+        return x.reshapes.get(sizes, x)
+    result = x.reshapes[sizes] = compute(sizes, element)
     result.softmax_of = reshape(x.softmax_of, sizes) if x.softmax_of and sizes[-1:] == x.shape[-1:] else None
     return result
 
