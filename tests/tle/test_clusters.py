@@ -80,6 +80,12 @@ def test_a_saved_plan_is_used_again():
     assert again.plan == plan and again.details["clusters"] == SPREAD
 
 
+def test_a_plan_from_before_programs_scattered_on_their_own_cores_still_opens():
+    blocks = {"i": 32, "i2": 32, "j": 64, "j2": 32}
+    plan = {"format": 1, "machine": "wormhole", "fan_in": 2, "x": [], "y": [], "blocks": blocks}
+    assert checked(kernels.histogram, plan=plan)[1].plan["blocks"] == blocks
+
+
 def test_a_plan_that_puts_the_members_on_one_core_is_obeyed():
     details = checked(kernels.ring, plan={"x": [], "y": []})[1].details
     assert details["cores"] == [1, 1] and "the members share a core" in details["clusters"]

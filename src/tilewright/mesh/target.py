@@ -83,7 +83,10 @@ class MeshTarget:
         is_silent = is_saved and plan.online is None
         online, ragged = plan.online or Technique.FLATTENING in without, Technique.LIMITS not in without
         products = self.options.accumulate is Accumulate.BF16 and Technique.PRODUCTS not in without
-        analysis = analyse(launch, online, ragged and not is_silent, products and ("k" in plan.blocks or not is_saved))
+        products = products and ("k" in plan.blocks or not is_saved)
+        # One that has no placement is older than the reading of local buffers, and names the axes without that.
+        local = not is_saved or plan.placement is not None
+        analysis = analyse(launch, online, ragged and not is_silent, products, local)
         return build_tasks(launch, analysis, self.machine, self.options)
 
     def search(self, launch: Launch, effort: Effort) -> Search:

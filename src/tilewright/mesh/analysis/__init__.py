@@ -42,10 +42,14 @@ class Analysis:
     limits: Mapping[str, Limit]
 
 
-def analyse(launch: Launch, online: bool = False, ragged: bool = True, products: bool = False) -> Analysis:
+def analyse(
+    launch: Launch, online: bool = False, ragged: bool = True, products: bool = False, local: bool = True
+) -> Analysis:
     """Without `ragged`, a loop whose trips vary stays a loop, and no axis has a limit. With `products`, a sum of
-    products may go to the matrix unit although the kernel does not call it a dot, and queries may be rounded."""
+    products may go to the matrix unit although the kernel does not call it a dot, and queries may be rounded.
+    Without `local`, accesses to local buffers shape the axes no more than any others do."""
     reading = Reading(flat_softmax=not online, flat_ragged=ragged and not online)
+    reading = replace(reading, local=launch.kernel.scratch if local else frozenset())
     if any(isinstance(op, MeetOp) for op in launch.kernel.op.walk()):
         # Programs that meet are not independent, so each keeps its own blocks and the order of its effects.
         written = frozenset(memory.name for memory in launch.memories if memory.written)
@@ -72,7 +76,7 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True, products:
     vector = renamed(choice.vector)
     limits = find_limits(nest, sorted({*vector} - whole - {*parallel}), vector) if reading.flat_ragged else {}
     if reading.flat_ragged and nest.is_flattened and is_endless(nest, limits):
-        return analyse(launch, online, False, products)
+        return analyse(launch, online, False, products, local)
     nest = drop_hidden_padding(nest, vector)
     return Analysis(nest, vector, parallel, whole, online or (False if nest.is_flattened or limits else None), limits)
 
@@ -80,7 +84,7 @@ def analyse(launch: Launch, online: bool = False, ragged: bool = True, products:
 def _vectorize(launch: Launch, reading: Reading) -> Choice:
     """Read the kernel hopefully, and then more carefully for as long as a hope turns out to be unfounded."""
     lifter = Lifter(launch, reading)
-    nest = join_steps(sum_loops(simplify(settle_carried(lifter.lift()))), launch.kernel.scratch)
+    nest = join_steps(sum_loops(simplify(settle_carried(lifter.lift()))), reading.local)
     nest = flatten_softmax(nest) if reading.flat_softmax else nest
     nest = lifted = flatten_ragged(nest) if reading.flat_ragged else nest
     trips = lifter.unordered & set(nest.extents)
@@ -98,7 +102,7 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
         return _vectorize(launch, replace(reading, tangled=frozenset(tangled)))
     try:
         nest = merge_defines(split_words(nest))
-        return choose_vector_axes(nest, scattering_axes(nest, launch.kernel.scratch) - whole_axes(nest))
+        return choose_vector_axes(nest, scattering_axes(nest, reading.local) - whole_axes(nest))
     except UnsupportedError as refusal:
         if reading.flat_ragged and nest.is_flattened:
             return _vectorize(launch, replace(reading, flat_ragged=False))

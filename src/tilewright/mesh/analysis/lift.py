@@ -50,6 +50,8 @@ class Reading:
     """Do the same with a loop whose trips vary, where its masks allow."""
     tangled: frozenset[str] = frozenset()
     """Memories whose accesses may overlap in any way."""
+    local: frozenset[str] = frozenset()
+    """The local buffers, whose narrow steps are joined and whose scattering programs stay apart."""
     meets: bool = False
     """Whether the programs are cores that meet at barriers."""
 
