@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from examples.matmul import matmul_kernel
+from tests.mesh.test_dram_traffic import SHARDED, seated_matmul
 from tests.metalium.compiled import Emitted, distances, run_all
 from tests.metalium.vendor import CHIPS, HERE, require
 from tests.sim.values_harness import BF16, normal
@@ -132,6 +133,15 @@ def test_tiny_multicast_matmuls_are_right_on_wolfpine(tmp_path, chip):
     assert sum(isinstance(statement, Multicast) for _, statement in cases[1][0].program.statements) == 2
     ran = run_all("wolfpine", chip, [emitted for emitted, _ in cases])
     for (emitted, result), (_, expected) in zip(ran, cases, strict=True):
+        check_matmul(emitted, result, expected)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_cores_near_their_banks_are_right_on_ttsim(tmp_path, chip):
+    require("ttsim")
+    cases = {name: seated_matmul(name, machine=chip) for name in SHARDED}
+    ran = run_all("ttsim", chip, [Emitted.of(program, tmp_path / name) for name, (program, *_) in cases.items()])
+    for (emitted, result), (*_, expected) in zip(ran, cases.values(), strict=True):
         check_matmul(emitted, result, expected)
 
 
