@@ -92,12 +92,9 @@ def _dealt(cut: Any, size: int, mean: float, spread: float) -> float:
 
 @internal
 def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_close: bool) -> None:
-    """Also resets the genes that make no difference, so that equal plans are equal rows.
-
-    Only a close look counts where each core's pages lie.
-    """
+    """Also resets the genes that make no difference, so that equal plans are equal rows."""
     rates, cuts, semaphores, merges = problem.rates[0], tables.cuts, 0, False
-    look = row[r.BALANCED], is_close, row[r.PLACED]
+    look = r.Look(row[r.BALANCED], row[r.PLACED], is_close)
     for number in range(len(tables.items)):
         item, cost = tables.items[number], tables.costs[number]
         cost.role, cost.slots, cost.trips, cost.over = item.role, item.slots, item.trips, item.over

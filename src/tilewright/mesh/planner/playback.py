@@ -117,21 +117,20 @@ def _run(rates: Any, tables: Tables, is_shared: int) -> float:
             processor = processors[role]
             if processor.item >= 0 and processor.left < 1e-3:
                 # A wait is played as the item that stands for the processor itself.
-                processor.left = _wait(rates, tables, processor.item, processors[2 - role], is_shared) * (
-                    role != r.COMPUTE
-                )
+                waits = is_shared and role != r.COMPUTE
+                processor.left = _wait(rates, tables, processor.item, processors[2 - role]) if waits else 0.0
                 processor.item = role if processor.left > 0 else -1
 
 
 @inlined
-def _wait(rates: Any, tables: Tables, number: int, other: Any, is_shared: int) -> float:
-    """How long a transfer's barrier takes on top, given what the core's other processor is doing."""
+def _wait(rates: Any, tables: Tables, number: int, other: Any) -> float:
+    """How long a barrier on shared networks takes on top, given what the core's other processor is doing."""
     if min(number, other.item) <= r.WRITER or other.left < 1e-3:
         return 0.0
     ours, theirs = tables.items[number].kind, tables.items[other.item].kind
     if ours == Kind.READ and theirs == Kind.READ:  # It queues behind what all the cores have asked for.
-        return float(min(is_shared * rates.trailing * tables.costs[other.item].queue_cycles, other.left))
-    is_coupled = is_shared and min(ours, theirs) >= Kind.MULTICAST and max(ours, theirs) <= Kind.WRITE
+        return float(min(rates.trailing * tables.costs[other.item].queue_cycles, other.left))
+    is_coupled = min(ours, theirs) >= Kind.MULTICAST and max(ours, theirs) <= Kind.WRITE
     return float(other.left * min(rates.coupling, 1.0)) if is_coupled else 0.0
 
 

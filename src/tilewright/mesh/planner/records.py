@@ -114,6 +114,15 @@ class Problem(NamedTuple):
     demand: Array
 
 
+class Look(NamedTuple):
+    """What holds for all of one candidate's transfers."""
+
+    is_balanced: int
+    is_placed: int
+    is_close: bool
+    """Whether to count where each core's pages lie."""
+
+
 class Tables(NamedTuple):
     """One schedule, with room to work on one candidate at a time."""
 

@@ -42,7 +42,7 @@ def _sender(sender: int, shape: Any, group: int) -> tuple[int, int]:
 
 
 @inlined
-def _groups(shape: Any) -> int:
+def groups(shape: Any) -> int:
     return int(shape[0] // shape[2] * (shape[1] // shape[3]))
 
 
@@ -54,7 +54,7 @@ def multicasting(problem: Problem, network: int, sender: int, shape: Any) -> tup
     if known.key != key:
         loads, marks, across, down = problem.loads[0], problem.loads[1], shape[2], shape[3]
         loads[:], marks[:], known.other = 0, -1, 1
-        for group in range(_groups(shape)):
+        for group in range(groups(shape)):
             x, y = _sender(sender, shape, group)
             for other in range(across * down):
                 core, member = (
@@ -138,7 +138,7 @@ def _demand(
     if 0 <= item.inmost < len(steps) and item.needs >> item.inmost & 1:
         trips = min(cuts[item.inmost].trips, max(most // (rows * columns), 1), homes)
         down, across = steps[item.inmost, 0] * cuts[item.inmost].block, steps[item.inmost, 1] * cuts[item.inmost].block
-    for group in range(_groups(shape)):
+    for group in range(groups(shape)):
         x, y = _sender(sender, shape, group)
         wanted, amount, row, column = demand[y * problem.rates[0].grid_x + x], 1.0, 0, 0
         for axis in range(len(steps)):

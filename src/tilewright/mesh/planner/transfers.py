@@ -11,7 +11,7 @@ from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.balance import burst_pages
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner import traffic
-from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
+from tilewright.mesh.planner.records import Kind, Look, Problem, Tables, Trips
 
 
 @inlined
@@ -35,42 +35,44 @@ def _groups(cuts: Array, needs: int, share: int) -> tuple[int, int, int, int]:
     return width, height, across, down
 
 
-@internal
-def _transfer(problem: Problem, tables: Tables, number: int, sender: int, shape: Any, look: Any) -> None:
-    """Move a block between each group's sender and the tensor's pages.
+@inlined
+def _crowding(problem: Problem, tables: Tables, number: int, group: Any, look: Look, taking_part: float) -> Any:
+    """The blocks that cross the busiest link, and those that pile up on one bank. `group` is a sender and a shape."""
+    rates, item, (sender, shape) = problem.rates[0], tables.items[number], group
+    network = 0 if tables.costs[number].role == r.READER else len(problem.paths) - 1
+    is_spread, steps = look.is_balanced and not item.in_l1, tables.steps[number]
+    way, steps = len(problem.paths) if is_spread else network, steps[: len(steps) * look.is_close]
+    crowd, most = traffic.moving(problem, tables.cuts, item, steps, way, sender, shape)
+    if look.is_placed and item.is_placed and item.kind == Kind.READ and (is_spread or not network):
+        crowd = min(crowd, rates.nearing * most)
+    even = traffic.groups(shape) * taking_part / rates.banks
+    return (crowd, max(even, rates.bunching * most)) if len(steps) else (crowd * taking_part, even)
 
-    `look` says whether the networks are balanced, whether to count where each core's pages lie, and whether
-    the cores have moved to their banks.
-    """
+
+@internal
+def _transfer(problem: Problem, tables: Tables, number: int, sender: int, shape: Any, look: Look) -> None:
+    """Move a block between each group's sender and the tensor's pages."""
     rates, item, cost, cuts = problem.rates[0], tables.items[number], tables.costs[number], tables.cuts
     network, is_read = (0 if cost.role == r.READER else len(problem.paths) - 1), item.kind == Kind.READ
-    pages, is_spread = cuts[item.rows].used * cuts[item.columns].used, bool(look[0] and not item.in_l1)
+    pages, is_spread = cuts[item.rows].used * cuts[item.columns].used, bool(look.is_balanced and not item.in_l1)
     taking_part, how_often, runs = _shares(problem, cuts, item, cost)
-    steps = tables.steps[number, : len(tables.steps[number]) * look[1]]
-    senders = shape[0] * shape[1] / (shape[2] * shape[3]) * taking_part
-    crowd, most = traffic.moving(
-        problem, cuts, item, steps, len(problem.paths) if is_spread else network, sender, shape
-    )
-    if look[2] and item.is_placed and is_read and (is_spread or not network):
-        crowd = min(crowd, rates.nearing * most)
-    crowd *= 1.0 if len(steps) else taking_part
-    pile = pages * max(senders / rates.banks, rates.bunching * most if len(steps) else 0.0)
+    senders = traffic.groups(shape) * taking_part
+    crowd, pile = _crowding(problem, tables, number, (sender, shape), look, taking_part)
 
+    # What each resource needs: the core's own port, the busiest link, the busiest bank, and the processor.
     alone, friction = 0.5 if is_spread else 1.0, rates.reading if is_read else rates.writing
     friction *= 1.0 if not is_spread else rates.spread_reading if is_read else rates.spread_writing
     port = alone * pages * (item.tile_bytes + rates.header) * (rates.last_link if network else rates.link)
-    links = port * max(1.0, 1 + (crowd / alone - 1) * friction)
-    busiest = port * crowd / alone
+    links, busiest = port * max(1.0, 1 + (crowd / alone - 1) * friction), port * crowd / alone
     service = 0.0 if item.in_l1 else max(item.tile_bytes * rates.bank, rates.access)
-    banked = pile * service * (rates.spread_banking if is_spread else rates.banking)
+    banked = pile * pages * service * (rates.spread_banking if is_spread else rates.banking)
     queueing = _norm(links, banked, rates.spread_sharpness if is_spread else rates.sharpness)
     issuing = pages if is_read else pages + _cut_rows(problem, cuts, item)
-    issuing *= rates.issue + rates.page + look[0] * rates.sharing
+    issuing *= rates.issue + rates.page + look.is_balanced * rates.sharing
     latency = (rates.read if is_read else rates.write) + (0.0 if item.in_l1 else rates.dram_latency)
     latency = (rates.waiting if is_read else rates.draining) * (latency + problem.paths.shape[3] * rates.hop)
 
-    bursts = math.ceil(pages / burst_pages(rates.banks, shape[0] * shape[1] // (shape[2] * shape[3])))
-    bursts = bursts if is_read and not item.in_l1 else 1
+    bursts = math.ceil(pages / burst_pages(rates.banks, traffic.groups(shape))) if is_read and not item.in_l1 else 1
     issuing, port = issuing + (bursts - 1) * latency, port + (bursts - 1) * latency * rates.pausing
 
     # Cores that repeat a transfer drift apart, until some wait out its latency while others use the links.
@@ -108,7 +110,7 @@ def _norm(a: float, b: float, power: float) -> float:
 
 
 @internal
-def store(problem: Problem, tables: Tables, number: int, look: Any) -> None:
+def store(problem: Problem, tables: Tables, number: int, look: Look) -> None:
     shape = _groups(tables.cuts, tables.items[number].needs, r.NONE)
     _transfer(problem, tables, number, r.FIRST, shape, look)
 
@@ -126,12 +128,14 @@ def _cut_rows(problem: Problem, cuts: Array, item: Any) -> float:
 
 
 @internal
-def load(problem: Problem, tables: Tables, number: int, row: Array, look: Any) -> int:
+def load(problem: Problem, tables: Tables, number: int, row: Array, look: Look) -> int:
     """Returns how many semaphores it takes."""
     item, cost, cuts = tables.items[number], tables.costs[number], tables.cuts
     genes = row[item.gene : item.gene + r.LOAD_GENES]
     shape = _groups(cuts, item.needs, genes[r.SHARE])
-    if look[2] and shape[2] * shape[3] < shape[0] * shape[1]:  # Cores that have moved form no smaller rectangles.
+    if (
+        look.is_placed and shape[2] * shape[3] < shape[0] * shape[1]
+    ):  # Cores that have moved form no smaller rectangles.
         shape = (shape[0], shape[1], 1, 1)
     if shape[2] == 1 or shape[3] == 1:
         genes[r.SHARE] = r.ALONG_X if shape[2] > 1 else r.ALONG_Y if shape[3] > 1 else r.NONE
