@@ -1,8 +1,11 @@
 """Random chains of operators against NumPy, in each style of kernel. The reference interpreter runs them all."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from benchmarks.models.account import Account
 from tilewright.graph.model import Model, Style
 from tilewright.graph.nodes import Node, constant
 from tilewright.graph.ops import reductions, shapes
@@ -42,6 +45,32 @@ def step(rng, x, a):
             indices = rng.integers(-a.shape[dim], a.shape[dim], 3)
             return shapes.take(x, [constant(indices)], dim), a.take(indices, dim)
     return pointwise(FUNCTIONS["sigmoid"], x), 1 / (1 + np.exp(-a))
+
+
+def test_layers_that_read_one_tensor_share_a_product():
+    rng, x = np.random.default_rng(0), Node((5, 16), DType.F32)
+    given, narrow, wide, bias = (rng.standard_normal(s, np.float32) for s in (x.shape, (16, 32), (16, 4096), 4096))
+    parts = reductions.matmul(x, constant(narrow)), reductions.add(constant(bias), reductions.matmul(x, constant(wide)))
+    run, model = (
+        Run(Settings("reference")),
+        Model([reductions.matmul(shapes.transposed(parts[0]), parts[1])], Style(32)),
+    )
+    (result,) = model.run(run, {x: given})
+    np.testing.assert_allclose(result, (given @ narrow).T @ (given @ wide + bias), atol=1e-3)
+    assert len(run.launches) == 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_kernels_agree_on_their_tiles(seed):
+    rng = np.random.default_rng(seed)
+    given = rng.standard_normal(rng.choice([1, 3, 32, 64], 3), np.float32)
+    chain = [(Node(given.shape, DType.F32), given)]
+    for _ in range(4):
+        chain.append(step(rng, *chain[-1]))
+    run = Account(Settings("wormhole", top_k=1))
+    (result,) = Model([chain[-1][0]], replace(run.style, fused=False)).run(run, {chain[0][0]: given})
+    np.testing.assert_allclose(result, chain[-1][1], rtol=5e-3, atol=5e-3)
+    assert run.retiled == 0
 
 
 @pytest.mark.parametrize("style", [Style(), Style(32), Style(32, fused=False)], ids=["plain", "tiled", "unfused"])

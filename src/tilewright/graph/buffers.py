@@ -12,6 +12,9 @@ from tilewright.graph.terms import RANGES, Axis, Read, Term, holds, index_call, 
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.index import Expr, ceil_div
 
+_LONGEST_ROW = 1 << 16
+"""A vector fills one row of each tile, as a product wants it. A longer one is folded, to save room."""
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -50,7 +53,10 @@ class Buffer:
     @property
     def stored(self) -> tuple[int, ...]:
         """The shape whose last two dimensions its tiles span."""
-        return (math.prod(self.shape),) if self.is_flat or not self.shape else self.shape
+        size = math.prod(self.shape)
+        if len(self.shape) == 1 < self.tile and size > _LONGEST_ROW and size % self.tile**2 == 0:
+            return size // self.tile, self.tile
+        return (size,) if self.is_flat or not self.shape else self.shape
 
     @property
     def outer(self) -> int:

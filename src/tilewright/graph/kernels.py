@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tilewright.graph.buffers import Buffer, Piece
+from tilewright.graph.buffers import Buffer
 from tilewright.graph.folding import contents_of, tabulate
 from tilewright.graph.fusion import Group
 from tilewright.graph.inlining import Inliner
@@ -119,7 +119,6 @@ def _tabulated(table: Term, orientation: Orientation, tile: int) -> Term:
     values = tabulate(table, axes)
     if not axes:
         return const(values.item(), table.dtype)
-    pieces = orientation.with_margins([Piece(dim, 1, size) for dim, size in enumerate(values.shape)])
-    buffer = Buffer(values.shape, table.dtype, pieces, tile)
+    buffer = Buffer(values.shape, table.dtype, orientation.of_table(axes), tile)
     buffer.contents = buffer.pack(values)
     return buffer.load([axis.index for axis in axes])

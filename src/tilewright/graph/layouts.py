@@ -6,6 +6,7 @@ and those that its matrix products need; it lays out its result, its weights and
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -17,6 +18,10 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
 
 _PRODUCT_VOTES = 1 << 40
+_LONG_ROW = 128
+"""In tiles."""
+_BANK_FACTORS = 2 * 3 * 7
+"""The primes in the usual numbers of banks."""
 
 
 class Orientation:
@@ -33,8 +38,8 @@ class Orientation:
         self._place = {
             axis: float(place) for place, axis in enumerate(axis for index in indices for axis, _ in _by_step(index))
         }
-        loops = (axis for part in term.walk() if isinstance(part, Reduce) for axis in part.axes)
-        self._order = {axis: place for place, axis in enumerate(dict.fromkeys([*self._place, *loops]))}
+        self._summed = [axis for part in term.walk() if isinstance(part, Reduce) for axis in part.axes]
+        self._order = {axis: place for place, axis in enumerate(dict.fromkeys([*self._place, *self._summed]))}
         for read in (part for part in term.walk() if isinstance(part, Read)):
             self._follow(read)
         for product in (part for part in term.walk() if is_dot(part)):
@@ -130,6 +135,16 @@ class Orientation:
         dims = [each for each, size in enumerate(shape) if size > 1]
         order = sorted(dims, key=lambda each: (each == dims[-1], each == dim and self._tile > 1))
         return self.with_margins([Piece(each, 1, shape[each]) for each in order])
+
+    def of_table(self, axes: Sequence[Axis]) -> tuple[Piece, ...]:
+        """Tiles are dealt to the DRAM banks in turn. Long rows get a few unread ones more, or a whole column of
+        tiles could lie in one bank."""
+        *outer, last = self.with_margins([Piece(dim, 1, axis.extent) for dim, axis in enumerate(axes)])
+        pitch = (last.size + last.margin) // self._tile
+        if self._tile > 1 and outer and pitch >= _LONG_ROW and axes[-1] not in self._summed:
+            spare = next(more for more in range(_BANK_FACTORS) if math.gcd(pitch + more, _BANK_FACTORS) == 1)
+            last = replace(last, margin=last.margin + spare * self._tile)
+        return *outer, last
 
     def with_margins(self, pieces: Sequence[Piece], overrun: Collection[int] = ()) -> tuple[Piece, ...]:
         """Whole tiles, and one place of zeros after each outer dimension that a reader overruns."""

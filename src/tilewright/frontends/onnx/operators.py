@@ -39,13 +39,14 @@ def _variadic(name: str) -> Operator:
     return lambda *operands: reduce(partial(pointwise, FUNCTIONS[name]), operands)
 
 
-_SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Erf Exp Floor IsNaN Log Mul Neg Not Or
+_SAME_NAME = """Abs Acos Acosh And Asin Asinh Atan Atanh Ceil Cos Cosh Div Erf Exp Floor IsNaN Log Mul Neg Not Or
     Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where Xor"""
 _RENAMED = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge"}
 _RENAMED |= {f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor", "Not")}
 OPERATORS |= {name: _elementwise(name.lower()) for name in _SAME_NAME.split()}
 OPERATORS |= {name: _elementwise(ours) for name, ours in _RENAMED.items()}
 OPERATORS |= {
+    "Add": reductions.add,
     "Sum": _variadic("add"),
     "Max": _variadic("maximum"),
     "Min": _variadic("minimum"),

@@ -108,7 +108,7 @@ def _dotted(path: str) -> str:
 def _layer_of(op: Any) -> str:
     paths = [path for path, _ in (op.meta.get("nn_module_stack") or {}).values() if "__import_" not in path]
     path = paths[-1] if paths else ""
-    return _dotted(re.sub(r"^L\['\w+'\]", "", path)) or op.name
+    return _dotted(re.sub(r"^L\[('args'\]\[0|'\w+')\]", "", path)) or op.name
 
 
 def _location_of(op: Any) -> Location | None:

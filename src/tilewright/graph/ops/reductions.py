@@ -127,14 +127,24 @@ def _product_shape(a: Node, b: Node) -> list[int]:
     return [*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]]
 
 
+def add(a: Node, b: Node) -> Node:
+    """A product with a constant row added is still a linear layer."""
+    result = pointwise(lambda x, y: x + y, a, b)
+    for product, row in ((a, b), (b, a)):
+        is_row = row.is_constant and row.shape[-1:] == (row.size,) == product.shape[-1:] and row.rank <= product.rank
+        if product.linear and not product.linear.bias and is_row and row.dtype is product.dtype:
+            result.linear = product.linear._replace(bias=row)
+    return result
+
+
 def gemm(a: Node, b: Node, addend: Node | None, alpha: float = 1, beta: float = 1) -> Node:
     product = matmul(a, b)
     if addend and beta:
-        result = pointwise(lambda p, c: p * alpha + c * beta, product, addend)
-        is_row = addend.is_constant and addend.shape[-1:] == (addend.size,) == b.shape[-1:] and addend.rank <= a.rank
-        if product.linear and is_row and alpha == beta == 1 and addend.dtype is b.dtype:
-            result.linear = product.linear._replace(bias=addend)
-        return result
+        return (
+            add(product, addend)
+            if alpha == beta == 1
+            else pointwise(lambda p, c: p * alpha + c * beta, product, addend)
+        )
     return product if alpha == 1 else pointwise(lambda p: p * alpha, product)
 
 
