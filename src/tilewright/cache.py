@@ -10,23 +10,36 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from tilewright.files import replacing
+from tilewright.diagnostics import InputError
+from tilewright.files import write_file
 
 
 def recall(key: str) -> str | None:
     """None if the entry is missing, damaged, or from another version."""
-    with suppress(OSError, ValueError):
-        checksum, text = _path(key).read_text(encoding="utf-8").split("\n", 1)
-        if checksum == _hash(key + text):
-            return text
-    return None
+    content = read_entry(_path(key), key)
+    return None if content is None else content.decode()
 
 
 def remember(key: str, text: str) -> None:
+    write_entry(_path(key), key, text.encode())
+
+
+def read_entry(path: Path, key: str) -> bytes | None:
+    """What was written there under the same key, if every byte is as it was."""
     with suppress(OSError):
-        (path := _path(key)).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            draft.write_text(f"{_hash(key + text)}\n{text}", encoding="utf-8")
+        checksum, _, content = path.read_bytes().partition(b"\n")
+        if checksum == _checksum(key, content):
+            return content
+    return None
+
+
+def write_entry(path: Path, key: str, content: bytes) -> None:
+    with suppress(InputError):
+        write_file(path, _checksum(key, content) + b"\n" + content)
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(_hash(key).encode() + content).hexdigest().encode()
 
 
 def _path(key: str) -> Path:

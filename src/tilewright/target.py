@@ -10,6 +10,9 @@ from typing import Any, Protocol
 
 from tilewright.ir.launch import Launch
 
+HOST_RESULTS = ("outputs.npz", "timing.json")
+"""What an emitted `host.py` writes beside itself."""
+
 
 class Effects(Enum):
     """Which of its results a run writes into the caller's tensors."""

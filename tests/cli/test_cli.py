@@ -6,21 +6,9 @@ from pathlib import Path
 import pytest
 
 from tilewright import cache
-from tilewright.cli import main
 
 MATMUL = str(Path(__file__).parents[2] / "examples" / "matmul.py")
 SMALL = ("--", "--size", "96", "200", "70")
-
-
-@pytest.fixture
-def tilewright(monkeypatch, capfd):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tilewright", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capfd.readouterr()
-
-    return run
 
 
 def test_run_leaves_standard_output_to_the_script(tilewright, tmp_path):

@@ -80,7 +80,7 @@ def test_emit_writes_the_source_ptx_cubin_and_launcher(tmp_path):
     compiled(kernels.descriptors, emulated=False, emit=tmp_path)
     (folder,) = tmp_path.iterdir()
     names = {path.name for path in folder.iterdir()}
-    assert names == {"kernel.py", "kernel.ptx", "kernel.cubin", "host.py", "inputs.npz"}
+    assert names == {".emitted", "kernel.py", "kernel.ptx", "kernel.cubin", "host.py", "inputs.npz"}
     assert "TensorDescriptor" in ast.unparse(ast.parse((folder / "host.py").read_text()))
 
 

@@ -12,6 +12,7 @@ import triton.language as tl
 import tilewright as tw
 from examples.matmul import matmul, matmul_kernel
 from tilewright.cli import main
+from tilewright.machine.routing import routes
 from tilewright.report import profiler, table
 
 
@@ -49,6 +50,21 @@ def test_multicast_groups_are_those_of_the_pinned_plan():
     groups, at = program.report().to_json()["profiles"]["0"]["chip"]["multicasts"], program.machine.position
     found = [(group["buffer"], *(tuple(group[key]) for key in ("sender", "from", "to"))) for group in groups]
     assert found == [("a_ptr", at(0, y), at(0, y), at(3, y)) for y in range(2)]
+
+
+def test_cores_that_moved_are_shown_with_their_new_parts():
+    a, b, c = (tw.Tensor(shape, "bf16") for shape in ((32, 64), (64, 1536), (32, 1536)))
+
+    def hops_from_banks(placement):
+        plan = {"x": [["n", 6]], "y": [["n", 2]], "placement": placement}
+        options = {"plan": plan, "tensors": {"b_ptr": "dram-width"}}
+        program = tw.compile(matmul_kernel, (1, 48), a, b, c, 32, 1536, 64, BLOCK=32, **options)
+        cores, machine = program.report().to_json()["profiles"]["0"]["chip"]["cores"], program.machine
+        banks = {number: core["parts"]["n"] for number, core in enumerate(cores) if "parts" in core}
+        assert sorted(banks.values()) == list(range(12))  # Each of the twelve banks holds one part's columns.
+        return sum(int(routes(machine).hops[0, machine.cores + bank, core]) ** 2 for core, bank in banks.items())
+
+    assert hops_from_banks("near-banks") < hops_from_banks("grid")
 
 
 @triton.jit

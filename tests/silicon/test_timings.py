@@ -47,7 +47,8 @@ def test_the_fastest_on_the_card_is_pinned(tmp_path):
     record(candidates[1], "soon")
     with pytest.raises(InputError, match="`nanoseconds` cannot be 'soon'"):
         Run(Settings(plan=tmp_path))
-    emit(tmp_path)
+    emit(tmp_path, cores="1x2")
+    assert len(list(tmp_path.rglob("host.py"))) == 2
     with pytest.raises(InputError, match="no launch in this folder has"):
         Run(Settings(plan=tmp_path))
 

@@ -1,6 +1,7 @@
 """The `run` and `plan` commands."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tilewright.diagnostics import InputError
+from tilewright.diagnostics import InputError, Location
 from tilewright.jobs import Job
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ def launch_command(values: bool) -> Callable[..., None]:
         count = max(len(words) - context.meta["after_dashes"], 0)
         job = Job(file, words[:count], words[count:], function, include or (), define or (), inputs, outputs, prove)
         kind = job.kind()
+        written = {"--json": json_file, "--report": report, "--trace": trace, "--outputs": outputs}
+        _check_destinations(written, [emit, dump_ir], [file, *map(Path, job.further), inputs, Path(machine or "")])
         from tilewright.pipeline.run import Run
         from tilewright.pipeline.settings import Settings
         from tilewright.report import summary
@@ -109,15 +112,29 @@ def launch_command(values: bool) -> Callable[..., None]:
     return command
 
 
+def _check_destinations(files: dict[str, Path | None], folders: list[Path | None], sources: list[Path | None]) -> None:
+    """Before the work starts: each can be written, and none would replace another, or what the run reads."""
+    from tilewright.files import check_writable
+
+    taken = {path.resolve(): "this run reads" for path in sources if path and os.path.isfile(path)}
+    for folder in filter(None, folders):
+        check_writable(folder, folder=True)
+    for option, path in ((option, path) for option, path in files.items() if path):
+        check_writable(path)
+        if (use := taken.get(path.resolve())) and (path.is_file() or not path.exists()):
+            raise InputError(f"`{option}` would replace a file that {use}", Location(str(path)), hint="name another")
+        taken[path.resolve()] = f"`{option}` writes"
+
+
 def _account_for(run: "Run", json_file: Path | None, report: Path | None, trace: Path | None) -> None:
     """Print the run's total, and write the files that were asked for."""
-    from tilewright.files import write_text
+    from tilewright.files import write_file
     from tilewright.report import summary
 
     if len(run.launches) != 1:
         print(summary.total(run.launches), file=sys.stderr)
     if json_file:
-        write_text(json_file, json.dumps(run.to_json(), indent=2) + "\n")
+        write_file(json_file, json.dumps(run.to_json(), indent=2) + "\n")
     if report:
         run.report().save(report)
     if trace:

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.diagnostics import InputError, UnsupportedError
-from tilewright.files import write_text
+from tilewright.diagnostics import UnsupportedError
+from tilewright.files import Content, write_folder
 from tilewright.hopper.primitives import number
 from tilewright.ir.launch import Launch
 from tilewright.ir.tle.lowering import check
-from tilewright.target import Effects, Result
+from tilewright.target import HOST_RESULTS, Effects, Result
 
 if TYPE_CHECKING:
     from tilewright.hopper.source import Binary, Source
@@ -104,16 +104,10 @@ class HopperExecutable:
 
     def emit(self, launch: Launch, directory: Path) -> None:
         host = (resources.files(__package__) / "host.py.in").read_text().replace("@TABLES@", self._tables(launch))
-        for name, text in (*self.stages(), ("host.py", host)):
-            write_text(directory / name, text)
-        try:
-            (directory / "kernel.cubin").write_bytes(self.compiled.cubin)
-            for stale in ("inputs.npz", "outputs.npz", "timing.json"):
-                (directory / stale).unlink(missing_ok=True)
-            if launch.has_contents:
-                np.savez(directory / "inputs.npz", *(launch.contents(m).view(np.uint8) for m in launch.memories))
-        except OSError as error:
-            raise InputError(f"cannot write to {directory}: {error.strerror}", hint="name another folder") from None
+        files: dict[str, Content] = {**dict(self.stages()), "host.py": host, "kernel.cubin": self.compiled.cubin}
+        if launch.has_contents:
+            files["inputs.npz"] = {f"arr_{n}": launch.contents(m).view(np.uint8) for n, m in enumerate(launch.memories)}
+        write_folder(directory, files, HOST_RESULTS)
 
     def _tables(self, launch: Launch) -> str:
         places = {view.parameter: (n, view.start) for n, memory in enumerate(launch.memories) for view in memory.views}

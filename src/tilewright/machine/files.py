@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.documents import FORMAT, Document, open_document
-from tilewright.files import write_text
+from tilewright.files import write_file
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.mesh import Mesh, overlay
 
@@ -50,7 +50,7 @@ def format_machine(machine: Machine) -> str:
 
 
 def save_machine(machine: Machine, path: str | Path) -> None:
-    write_text(path, format_machine(machine))
+    write_file(path, format_machine(machine))
 
 
 @cache

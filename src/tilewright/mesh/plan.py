@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from tilewright.documents import FORMAT, Record, read_document
-from tilewright.files import write_text
+from tilewright.files import write_file
 
 Count = Annotated[int, Field(strict=True, gt=0, le=1 << 31)]
 Factors = tuple[tuple[str, Count], ...]
@@ -115,7 +115,7 @@ class Plan(Record):
         return self.model_dump(mode="json", exclude_none=True)
 
     def save(self, path: str | Path) -> None:
-        write_text(path, self.model_dump_json(exclude_none=True, indent=2) + "\n")
+        write_file(path, self.model_dump_json(exclude_none=True, indent=2) + "\n")
 
     def __str__(self) -> str:
         """One line for people."""

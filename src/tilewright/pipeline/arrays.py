@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.diagnostics import InputError, Location
-from tilewright.files import replacing
+from tilewright.files import write_file
 from tilewright.ir.dtypes import Array
 
 
@@ -26,12 +26,4 @@ def load_arrays(path: Path) -> dict[str, Array]:
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Floats that NumPy itself lacks, such as bf16, are widened to float32."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array if array.dtype.isbuiltin == 1 else array.astype(np.float32))
-    except OSError as error:
-        hint = "name a file in a folder that you may write to"
-        raise InputError(f"cannot write the file: {error.strerror}", Location(str(path)), hint=hint) from None
+    write_file(path, {name: a if a.dtype.isbuiltin == 1 else a.astype(np.float32) for name, a in arrays.items()})

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from tilewright.documents import FORMAT
-from tilewright.files import write_text
+from tilewright.files import write_file, write_folder
 from tilewright.ir.launch import Stage
 
 
@@ -20,5 +20,5 @@ def emit_model(directory: Path, stages: Sequence[tuple[str, Stage]], first: int)
         for folder, stage in stages
     ]
     text = json.dumps({"format": FORMAT, "tensors": tensors, "steps": steps})
-    write_text(directory / (f"model-{first:03}.json" if first else "model.json"), text + "\n")
-    write_text(directory / "model.py", files("tilewright.pipeline").joinpath("support/model.py.in").read_text())
+    write_file(directory / (f"model-{first:03}.json" if first else "model.json"), text + "\n")
+    write_folder(directory, {"model.py": files("tilewright.pipeline").joinpath("support/model.py.in").read_text()})

@@ -13,7 +13,7 @@ from typing import Any
 
 from tilewright.diagnostics import InputError, Location, PlanError, TilewrightError, UnsupportedError, suggest
 from tilewright.documents import FORMAT
-from tilewright.files import write_text
+from tilewright.files import write_file
 from tilewright.frontends.mlir.export import export
 from tilewright.graph.model import Style
 from tilewright.hopper.target import HopperTarget
@@ -77,7 +77,7 @@ class Program:
         if not is_extended(self.launch.kernel.op):
             stages.append(("upstream.mlir", export(self.launch)))
         for number, (name, text) in enumerate((*stages, *self.executable.stages())):
-            write_text(Path(directory, f"{number:02}-{name}"), text)
+            write_file(Path(directory, f"{number:02}-{name}"), text)
 
     def report(self) -> Report:
         """Why it takes the time that it does. The tensors do not change."""
@@ -263,11 +263,12 @@ class Run:
 
     def _emit_runners_up(self, program: Program, folder: Path) -> None:
         """Given `top_k`, the other candidates go beside the chosen one, for a card to time."""
-        forget_runners_up(folder)
-        target = self._target_for(program.launch)
+        target, folders = self._target_for(program.launch), []
         if self._settings.top_k and isinstance(target, MeshTarget):
             for number, executable in enumerate(target.runners_up(program.launch, program.plan), 1):
-                executable.emit(program.launch, folder / f"{RUNNER_UP}{number}")
+                folders.append(folder / f"{RUNNER_UP}{number}")
+                executable.emit(program.launch, folders[-1])
+        forget_runners_up(folder, folders)
 
     def simulated_seconds(self, launch: Launch) -> float:
         programs = self._spread_if_possible(launch, self._compile_in_parts)

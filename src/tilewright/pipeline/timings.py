@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from pydantic import Field
 
 from tilewright.diagnostics import InputError, Location
 from tilewright.documents import Document, Record, open_document
+from tilewright.files import withdraw_folder
+from tilewright.target import HOST_RESULTS
 
 RUNNER_UP = "runner-up-"
 """With a number, the name of a folder inside a launch's that holds another plan for it."""
@@ -34,10 +37,11 @@ def fastest_plans(folder: Path) -> list[tuple[Document, dict[str, Any]]]:
     return [_fastest(launch, paths) for launch, paths in zip(launches, timed, strict=True)]
 
 
-def forget_runners_up(launch: Path) -> None:
-    """Their times were of the program that has just been replaced."""
-    for stale in launch.glob(f"{RUNNER_UP}*/timing.json"):
-        stale.unlink()
+def forget_runners_up(launch: Path, current: Collection[Path]) -> None:
+    """Any others are plans for a launch that has been replaced, and must not be timed or chosen."""
+    for folder in launch.glob(f"{RUNNER_UP}*/"):
+        if folder not in current:
+            withdraw_folder(folder, HOST_RESULTS)
 
 
 def _fastest(launch: Path, paths: list[Path]) -> tuple[Document, dict[str, Any]]:

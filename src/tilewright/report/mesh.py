@@ -12,6 +12,7 @@ from tilewright.machine.routing import Link, routes
 from tilewright.mesh import program as p
 from tilewright.mesh.assignment import Assignment
 from tilewright.mesh.executable import MeshExecutable
+from tilewright.mesh.lowering.banks import Banks
 from tilewright.mesh.metalium.kernel import print_kernel
 from tilewright.mesh.sim.engine import CHUNK_EVENTS
 from tilewright.mesh.sim.trace import Events, Timing
@@ -129,12 +130,14 @@ def _chip(executable: MeshExecutable, timing: Timing, watcher: _Watcher) -> dict
     tables, load = routes(machine), (timing.link_cycles / timeline.cycles).round(4)
     working = [activity.state in (State.COMPUTING, State.SCALAR) for activity in timeline.activities]
     busy = timeline.totals[:, working].sum(axis=1).reshape(height, width, -1).max(axis=-1) / timeline.cycles
-    cuts = {a: cut for a, cut in Assignment(executable.graph, executable.plan).cuts.items() if cut.cores > 1}
+    assignment = Assignment(executable.graph, executable.plan)
+    cuts, moved = {a: cut for a, cut in assignment.cuts.items() if cut.cores > 1}, Banks(assignment, machine).parts
     cores = []
     for y, x in np.ndindex(machine.grid[1], machine.grid[0]):
         core: dict[str, Any] = {"core": [x, y], "at": machine.position(x, y)}
         if x < width and y < height:
-            parts = {a: x // c.x.weight % c.x.size + c.x.size * (y // c.y.weight % c.y.size) for a, c in cuts.items()}
+            v, u = (y, x) if moved is None else divmod(int(moved[y * width + x]), width)  # The core whose part it has.
+            parts = {a: u // c.x.weight % c.x.size + c.x.size * (v // c.y.weight % c.y.size) for a, c in cuts.items()}
             core |= {"group": y * width + x, "load": round(float(busy[y, x]), 4), "parts": parts}
         cores.append(core)
     links = []

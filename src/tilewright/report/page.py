@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.documents import FORMAT
-from tilewright.files import write_text
+from tilewright.files import write_file
 from tilewright.report.profiler import Profiler, pack
 from tilewright.report.table import bottleneck_totals, kernel_totals, launch_rows
 from tilewright.report.timeline import State
@@ -36,11 +36,11 @@ class Report:
 
     def save(self, path: str | Path) -> None:
         """Write the page, or if the name ends in `.json`, all that the page shows."""
-        write_text(path, json.dumps(self.to_json()) + "\n" if Path(path).suffix.lower() == ".json" else self.to_html())
+        write_file(path, json.dumps(self.to_json()) + "\n" if Path(path).suffix.lower() == ".json" else self.to_html())
 
     def save_trace(self, path: str | Path) -> None:
         """Write a timeline that Perfetto reads."""
-        write_text(path, format_trace(self.name, self.results, self.profiler.tracks))
+        write_file(path, format_trace(self.name, self.results, self.profiler.tracks))
 
     def to_json(self) -> dict[str, Any]:
         profiles = {str(number): json.loads(gzip.decompress(data)) for number, data in self.profiler.packed.items()}

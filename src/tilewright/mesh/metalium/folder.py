@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
 from importlib import resources
 from pathlib import Path
 from pprint import pformat
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.diagnostics import InputError
+from tilewright.files import Content, write_folder
 from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.launch import Launch, Memory, Tensor
 from tilewright.machine.formats import TILE
@@ -21,6 +20,7 @@ from tilewright.mesh.metalium.kernel import print_kernel
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.program import MeshProgram, Role
 from tilewright.mesh.tensors import DeviceTensor, Layout
+from tilewright.target import HOST_RESULTS
 
 _SUPPORT = resources.files(__package__) / "support"
 
@@ -31,37 +31,20 @@ def emit(program: MeshProgram, machine: Mesh, directory: Path, launch: Launch, p
     The plan that the program was lowered under goes into `plan.json`, and beside any time that `host.py` measures.
     """
     tables = "\n\n".join(f"{name} = {_python(table)}" for name, table in _tables(program, machine, launch).items())
-    files = {"host.py": (_SUPPORT / "host.py.in").read_text().replace("@TABLES@", tables)}
+    files: dict[str, Content] = {"host.py": (_SUPPORT / "host.py.in").read_text().replace("@TABLES@", tables)}
     if plan:
         files["plan.json"] = json.dumps(plan.to_json(), indent=2) + "\n"
     for role in Role:
         files[f"{role}.cpp"], headers = print_kernel(program, role)
         files |= {header: (_SUPPORT / header).read_text() for header in headers if header.startswith("tw_")}
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        for stale in ("inputs.npz", "outputs.npz", "plan.json", "timing.json"):
-            (directory / stale).unlink(missing_ok=True)
-        for name, text in files.items():
-            (directory / name).write_text(text, encoding="ascii")
-        if launch.has_contents:
-            _save(directory / "inputs.npz", {memory.name: _contents(launch, memory) for memory in launch.memories})
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {directory}: {error.strerror}", hint="name a folder that you may write to"
-        ) from None
+    if launch.has_contents:
+        files["inputs.npz"] = {memory.name: _contents(launch, memory) for memory in launch.memories}
+    write_folder(directory, files, HOST_RESULTS)
 
 
 def _python(table: object) -> str:
     """A literal in ASCII. Only strings hold other characters, and there an escape means the same."""
     return pformat(table, width=110, sort_dicts=False).encode("ascii", "backslashreplace").decode()
-
-
-def _save(path: Path, arrays: dict[str, Array]) -> None:
-    """As `np.savez`, which would take an array named `file` for one of its own parameters."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array)
 
 
 def _portable(launch: Launch, parameter: str, dtype: DType) -> np.dtype[Any]:
