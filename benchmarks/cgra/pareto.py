@@ -84,6 +84,8 @@ def main() -> None:
         model = Model(band, means, netlist, EVERY_FEATURE)
         start, found = time.process_time(), explore(model, EVERY_FEATURE)
         seconds = time.process_time() - start
+        if not found:
+            continue
         worst = 1.1 * model.plain_cycles(), 2 * max(each.dma_cycles for each in front(found))
         ours = hypervolume(found, worst)
         runs = [
