@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import serialize
+from numba.core.caching import FunctionCache
+
+from tilewright.cache import read_entry, write_entry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _INTERNAL = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
@@ -33,29 +43,65 @@ def _widened(kind: Any) -> Any:
     return numba.int64 if isinstance(kind, numba.types.Integer) and kind.signed else kind
 
 
-def cached(function: Function) -> Function:
-    """Compile a function that Python calls, and keep it on disk. It should hold `digest` of its callees' folder."""
+def cached(function: Function, version: str = "", *, meanwhile: str | None = None) -> Function:
+    """Compile a function that Python calls, and keep it on disk for as long as its own file and `version` last.
+
+    While it is being compiled, the module `meanwhile` runs on another core, to compile what will be needed next.
+    """
+    dispatcher = numba.njit(**_EXTERNAL)(function)
+    with suppress(RuntimeError):  # There is no folder that numba may write to.
+        dispatcher._cache = _Cache(function, version)
+        if meanwhile and len(os.sched_getaffinity(0)) > 1:
+            dispatcher._compiler.compile = _alongside(meanwhile)(dispatcher._compiler.compile)
+    return cast(Function, dispatcher)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own has no checksums, and its index can name another process's code. Ours has a file for each key."""
+
+    def __init__(self, function: Callable[..., Any], version: str) -> None:
+        super().__init__(function)
+        self._version = numba.__version__, version, digest(Path(__file__), Path(inspect.getfile(function)))
+        self._cache_file = self
+
+    def load(self, key: Any) -> Any:
+        content = read_entry(self._entry(key), repr((key, self._version)))
+        return content and pickle.loads(content)
+
+    def save(self, key: Any, compiled: Any) -> None:
+        write_entry(self._entry(key), repr((key, self._version)), serialize.dumps(compiled))
+
+    def _entry(self, key: Any) -> Path:
+        """By the arguments' types and the processor, so that a new version takes an old one's place."""
+        variant = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:16]
+        return Path(self.cache_path, f"{self._impl.filename_base}.{variant}.nbc")
+
+
+@contextmanager
+def _alongside(module: str) -> Iterator[None]:
+    """Whatever it fails to compile is compiled here later, so its output and status do not matter."""
+    process = subprocess.Popen([sys.executable, "-P", "-m", module], stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
     try:
-        return cast(Function, numba.njit(cache=True, **_EXTERNAL)(function))
-    except RuntimeError:  # There is no folder that numba may write to.
-        return cast(Function, numba.njit(**_EXTERNAL)(function))
+        yield
+        process.wait()
+    finally:
+        process.kill()
+        process.wait()
 
 
 def entry(function: Function) -> Function:
-    """`cached`, under a name that changes with the source of any function or class that it reaches."""
+    """`cached`, for as long as the source of every function and class that it reaches is the same."""
     reached: list[Any] = [function]
     for each in reached:
         used: Iterable[Any] = map(each.__globals__.get, each.__code__.co_names) if inspect.isfunction(each) else ()
         ours = (inspect.unwrap(other) for other in used if getattr(other, "__module__", "").startswith("tilewright"))
         reached += [other for other in dict.fromkeys(ours) if other not in reached]
-    sources = (Path(file).read_bytes() for file in sorted({inspect.getfile(each) for each in reached}))
-    function.__qualname__ += f"_{hashlib.sha256(b''.join(sources)).hexdigest()[:8]}"
-    return cached(function)
+    return cached(function, digest(*{Path(inspect.getfile(each)) for each in reached}))
 
 
-def digest(*folders: Path) -> str:
-    """Numba's cache watches only a function's own file and its closure, so a closure holds this for the other files."""
-    sources = sorted(path for folder in folders for path in folder.glob("*.py"))
+def digest(*paths: Path) -> str:
+    """Of source files, and of those directly in folders."""
+    sources = sorted(file for path in paths for file in (path.glob("*.py") if path.is_dir() else [path]))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

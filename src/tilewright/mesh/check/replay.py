@@ -5,17 +5,16 @@ Order comes only from a processor's own sequence, from queues and from semaphore
 a transfer takes effect at some moment between its statement and the barrier that follows it.
 
 Every function takes the state `s`. Most take an action `a` and the values `v` of its statement's operands.
-They are in one file because numba's cache notices changes only to the file of the function that it holds.
 """
 
 from __future__ import annotations
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from numba import njit
-
 from tilewright.ir.dtypes import Array
-from tilewright.jit import inlined
+from tilewright.jit import cached, digest, inlined
 from tilewright.machine.formats import TILE
 from tilewright.mesh.check.actions import INBOUND, OUTBOUND, Kind
 from tilewright.mesh.check.faults import Fault, ViolationError
@@ -380,7 +379,7 @@ def _transmit(s: State, a: Any, v: Array) -> None:
                 _semaphore(s, a, core, operation)
 
 
-@njit(cache=True, _nrt=False)  # type: ignore[untyped-decorator]
+@partial(cached, version=digest(Path(__file__).parent))
 def replay(s: State, statements: Array, cores: Array, first: Array, operands: Array) -> None:
     """Follow a stretch of events, whose operands begin at `first`. The pools must have room for them."""
     run = s.run[0]

@@ -79,10 +79,7 @@ def _memory(tables: Routes) -> tuple[Array, Array]:
 
 @cache
 def _judge() -> Callable[[Problem, Tables, Array, Array, bool, Array], None]:
-    version = digest(Path(__file__).parent, Path(__file__).parent.parent)
-
     def judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played: bool, estimates: Array) -> None:
-        _ = version
         for place in chosen:
             estimate = estimates[place]
             if cut_axes(problem, tables.cuts, rows[place]):
@@ -91,4 +88,5 @@ def _judge() -> Callable[[Problem, Tables, Array, Array, bool, Array], None]:
                 bound(problem, tables, estimate)
                 estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound) if played else 0.0
 
-    return cached(judge)
+    version = digest(Path(__file__).parent, Path(__file__).parent.parent)
+    return cached(judge, version, meanwhile="tilewright.mesh.warm")

@@ -83,13 +83,10 @@ def _no_such_core(program: MeshProgram, place: int, x: int, y: int) -> CheckErro
 
 @cache
 def _engine() -> Callable[[State, Code, Log], int]:
-    version = digest(Path(layout.__file__).parent)
-
     def engine(state: State, code: Code, log: Log) -> int:
-        _ = version
         return advance(state, code, log)
 
-    return cached(engine)
+    return cached(engine, digest(Path(layout.__file__).parent))
 
 
 def _bits(value: int | float, dtype: DType) -> int:
