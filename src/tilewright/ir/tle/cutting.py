@@ -43,7 +43,10 @@ def cut_launch(launch: Launch) -> list[Launch]:
     crossing = {cut: _crossing(ops, cut, again) for cut in cuts}
     if not crossing:
         return []
-    cut = min(crossing, key=lambda at: abs(before[at - 1] - before[-1] / 2) + _SPILL_COST * len(crossing[at]))
+    unevenness = {at: abs(before[at - 1] - before[-1] / 2) for at in crossing}
+    # Each part that does not fit costs a whole compile, so it does not pay to shave a few statements off.
+    middle = [at for at in crossing if unevenness[at] <= before[-1] / 4] or crossing
+    cut = min(middle, key=lambda at: unevenness[at] + _SPILL_COST * len(crossing[at]))
     spills = {f"{_SPILL}{launch.kernel.name}.{number}": value for number, value in enumerate(crossing[cut])}
     tensors = {name: Tensor((math.prod(launch.grid), *shape_of(v)), _stored(v)) for name, v in spills.items()}
     arrays = {name: np.zeros(t.shape, t.dtype) if launch.has_contents else t for name, t in tensors.items()}
@@ -89,7 +92,8 @@ def _repeatable(ops: Sequence[Operation], constants: set[SSAValue]) -> set[Opera
     """What the second part can compute for itself: index arithmetic, and loads of what nothing writes."""
     found = set()
     for op in ops:
-        if (op.has_trait(Pure) or isinstance(op, tw.LoadOp)) and not op.regions and constants.issuperset(op.operands):
+        is_cheap = isinstance(op, tw.LoadOp) or (op.has_trait(Pure) and not op.regions and not _weight(op))
+        if is_cheap and constants.issuperset(op.operands):
             found.add(op)
             constants.update(op.results)
     return found

@@ -291,7 +291,9 @@ class Builder:
     def _is_inlined(self, node: Node) -> bool:
         if isinstance(node, n.Apply):
             return not (node.dtype.is_float and self.fuser.recipes.get(node)) or is_wide(node.dtype)
-        return isinstance(node, n.Constant | n.Index) or (isinstance(node, n.Load) and not node.order)
+        if isinstance(node, n.Load):  # Down a column, each element would be a read of its own.
+            return not node.order and getattr(self.placement.tilings.get(node), "column", None) is None
+        return isinstance(node, n.Constant | n.Index)
 
     def _elements(self, node: Node) -> Task | None:
         return None if self._is_inlined(node) else self.block(node, Want("elements", consumer=Role.WRITER))
