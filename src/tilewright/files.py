@@ -84,7 +84,7 @@ def _explaining(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         reason, hint = (error.strerror or str(error)).lower(), "name a place that you may write to, on a disk with room"
-        raise InputError(f"cannot write here: {reason}", Location(str(path)), hint=hint) from None
+        raise InputError(f"cannot write to this path: {reason}", Location(str(path)), hint=hint) from None
 
 
 def _stream_at(path: Path) -> BinaryIO | None:

@@ -17,7 +17,8 @@ def test_damaged_or_stale_machine_code_is_compiled_again(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
     def is_reused(version="1"):
-        assert (compiled := cached(double, version))(21) == 42
+        compiled = cached(double, version)
+        assert compiled(21) == 42
         return bool(compiled.stats.cache_hits)
 
     assert [is_reused(), is_reused()] == [False, True]

@@ -3,8 +3,9 @@
 from tilewright.machine.files import load_mesh
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh.check import Monitor
-from tilewright.mesh.program import Buffer, MeshProgram, Pop, Push, Reserve, Role, Wait
+from tilewright.mesh.program import MeshProgram, Pop, Push, Reserve, Role, Wait
 from tilewright.mesh.sim.engine import execute
+from tilewright.mesh.tile_ops import Buffer
 
 
 def warm() -> None:
