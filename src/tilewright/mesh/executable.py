@@ -70,8 +70,16 @@ class MeshExecutable:
     """
 
     def __init__(
-        self, graph: TaskGraph, plan: Plan, program: MeshProgram, machine: Mesh, launch: Launch, reasons: Sequence[str]
+        self,
+        graph: TaskGraph,
+        plan: Plan,
+        program: MeshProgram,
+        machine: Mesh,
+        launch: Launch,
+        reasons: Sequence[str],
+        timing: Timing | None = None,
     ) -> None:
+        """`timing` is what the planner has found, if it has simulated the program."""
         self.graph, self.plan, self.program, self.machine, self._reasons = graph, plan, program, machine, reasons
         self._timing: Timing | None = None
         self._is_checked = False
@@ -82,7 +90,7 @@ class MeshExecutable:
             short = program if self._is_checked else _within_limit(shortening.for_checking(program))
             monitor = Monitor(short, machine, _stores(graph), {})
             monitor.finish(execute(short, machine, {}, monitor.observe, timed=False))
-            self._timing = shortening.extrapolate(program, machine)
+            self._timing = timing or shortening.extrapolate(program, machine)
         else:
             self._timing, self._is_checked = self._follow(launch, None), True
 

@@ -27,7 +27,8 @@ from tilewright.mesh.plan import Plan, Processor
 from tilewright.mesh.planner import Effort, Search, start_search
 from tilewright.mesh.program import MeshProgram
 from tilewright.mesh.sim.engine import execute
-from tilewright.mesh.sim.shortening import LONG_STEPS, steps
+from tilewright.mesh.sim.shortening import LONG_STEPS, TIMED_STEPS, extrapolate, steps
+from tilewright.mesh.sim.trace import Timing
 from tilewright.mesh.tasks import build_tasks
 from tilewright.mesh.tasks.graph import Scalar, TaskGraph
 from tilewright.mesh.tensors import Layout
@@ -150,7 +151,7 @@ class MeshTarget:
             key=lambda f: (round(f.candidate.dram_bytes), f.cycles),
         )
         plan, explanation = winner.candidate.plan, explain(winner, finalists, search.considered)
-        executable = MeshExecutable(graph, plan, winner.program, self.machine, launch, explanation)
+        executable = MeshExecutable(graph, plan, winner.program, self.machine, launch, explanation, winner.timing)
         if self.options.cache:
             cache.remember(key, json.dumps({"plan": plan.to_json(), "explanation": explanation}))
         return executable
@@ -184,29 +185,39 @@ class MeshTarget:
             check_size(program, self.machine)
 
     def _finalists(self, search: Search, launch: Launch) -> list[Finalist]:
-        """The model's favourites that load, simulated unless that would take long or need the tensors' contents.
+        """The model's favourites that load, simulated for as long as that is cheap.
 
-        If the simulator finds them all much slower than the model did, as many again get their turn.
+        If the simulator finds them all much slower than the model did, a few more get their turn.
         """
         finalists: list[Finalist] = []
-        wanted, budget = self.options.top_k, self.options.top_k * _SIMULATED_BYTES
-        graph, length = search.space.graph, typical_length(search.space.graph.analysis.nest)
+        wanted = self.options.top_k
+        graph, traffic, spare = search.space.graph, 0.0, wanted + 2
         for candidate in search.best(2 * wanted + 2):
-            budget -= int(candidate.dram_bytes)
-            margin = _SURPRISE if len(finalists) >= wanted else _HOPELESS
-            if finalists and (budget < 0 or candidate.cycles * margin > min(each.cycles for each in finalists)):
-                break
+            traffic += candidate.dram_bytes
+            if finalists:
+                is_costly = traffic > wanted * _SIMULATED_BYTES or steps(finalists[0].program) * wanted > LONG_STEPS
+                margin = _SURPRISE if is_costly or len(finalists) >= wanted else _HOPELESS
+                spare -= wanted // 2 * is_costly
+                if spare <= 0 or candidate.cycles * margin > min(each.cycles for each in finalists):
+                    break
             with suppress(CheckError):
-                program = (
-                    lower(graph, candidate.plan, self.machine) if finalists else self.lowered(graph, candidate.plan)
-                )
-                if wanted == 1 or (depends_on_data(program) and not length) or steps(program) > LONG_STEPS / wanted:
+                plan = candidate.plan
+                program = lower(graph, plan, self.machine) if finalists else self.lowered(graph, plan)
+                if wanted == 1 or (timing := self._timing(program, graph, launch)) is None:
                     return finalists or [Finalist(candidate, program)]
-                timing = execute(program, self.machine, launch.scalars, peek=lambda *_: length)
                 if finalists and timing.cycles <= min(each.cycles for each in finalists) * _NEAR_TIE:
                     self._check_fit(program)  # One that has lost need not load.
                 finalists.append(Finalist(candidate, program, timing))
         return finalists
+
+    def _timing(self, program: MeshProgram, graph: TaskGraph, launch: Launch) -> Timing | None:
+        """Without the tensors' contents. A length that they give is taken to be a typical one."""
+        is_steered, length = depends_on_data(program), typical_length(graph.analysis.nest)
+        if steps(program) > TIMED_STEPS:
+            return None if is_steered or program.scalars else extrapolate(program, self.machine)
+        if is_steered and not length:
+            return None
+        return execute(program, self.machine, launch.scalars, peek=lambda *_: length)
 
     def _last_resort(self, search: Search) -> Finalist:
         """The smallest buffers, and if the reader has too little room for code, most of the loads on the writer."""

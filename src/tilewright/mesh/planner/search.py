@@ -121,11 +121,11 @@ class Search:
         """The best rows, with a handicap on each that is like a better one in its layout, blocks or use of networks."""
         rows, salt = self._rows, self._salt
         blocks = slice(r.BLOCKS, r.BLOCKS + len(self._axes))
-        processors = [gene + r.PROCESSOR for gene in self.space.load_genes.values()]
+        processors = [r.BALANCED, *(gene + r.PROCESSOR for gene in self.space.load_genes.values())]
         layouts, networks = rows[:, r.LAYOUT] * salt[r.LAYOUT], rows[:, processors] @ salt[processors]
         likeness = np.zeros(len(rows))
         sizes = rows[:, blocks] @ salt[blocks]
-        for kinds in (layouts, networks, sizes, layouts + networks, layouts + networks + sizes):
+        for kinds in (rows[:, r.BALANCED], layouts, networks, sizes, layouts + networks, layouts + networks + sizes):
             likeness += 1
             likeness[np.unique(kinds, return_index=True)[1]] -= 1
         return np.argsort(self._scores(self._estimates, "cycles") * (1 + _HANDICAP * likeness), kind="stable")[:count]
