@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import linecache
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -68,5 +69,6 @@ class CheckError(TilewrightError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint that names the choice nearest to a misspelt word, or all the choices if none is near."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(word, choices, n=1)
-    return f"did you mean `{nearest[0]}`?" if nearest else f"choose from {', '.join(choices)}"
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(unicodedata.normalize("NFKC", word).casefold(), folded, n=1)
+    return f"did you mean `{folded[nearest[0]]}`?" if nearest else f"choose from {', '.join(choices)}"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 import tomllib
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -19,6 +21,8 @@ from tilewright.diagnostics import InputError, Location, suggest
 FORMAT = 1
 """The version that every file states as `format`."""
 MAX_BYTES = 1 << 20
+MAX_JSON_BYTES = 64 << 20
+"""`--json` writes about a kilobyte for each launch, and `--plan` reads that back."""
 MAX_DEPTH = 32
 
 Key = str | int
@@ -57,7 +61,8 @@ class Document:
 
     def _definitions(self, key: str, path: Sequence[Key]) -> Iterator[int]:
         """Neither parser keeps positions. A key is defined where changing its spelling takes the value away."""
-        for match in islice(re.finditer(rf"(?<![\w-]){re.escape(key)}(?=[\"']?\s*[=:.\]])", self.text), 200):
+        tries = min(200, 8 * MAX_BYTES // (len(self.text) + 1))
+        for match in islice(re.finditer(rf"(?<![\w-]){re.escape(key)}(?=[\"']?\s*[=:.\]])", self.text), tries):
             try:
                 renamed = _parse(self.file, f"{self.text[: match.end()]}-renamed{self.text[match.end() :]}")
             except ValueError:
@@ -87,6 +92,8 @@ class Document:
         if fault["type"] == "missing":
             return InputError(f"`{name}` is missing", location, hint=f"give `{name}` a value")
         advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if fault["type"] == "string_pattern_mismatch" and path[-1] == "name":
+            advice = "use up to 64 letters, digits and any of `_.+-`, with no spaces"
         return InputError(f"`{name}` cannot be {fault['input']!r:.60}", location, hint=advice[0].lower() + advice[1:])
 
 
@@ -106,6 +113,8 @@ def open_document(path: str | Path, *, versioned: bool = True) -> Document:
         data = _parse(file, text)
     except RecursionError:
         raise _too_deep(file) from None
+    except _RepeatedKeyError as error:
+        raise InputError(f"a table has the key `{error}` twice", Location(file), hint="keep one of them") from None
     except ValueError as error:
         raise _malformed(file, text, error) from None
     if not isinstance(data, dict):
@@ -117,25 +126,24 @@ def open_document(path: str | Path, *, versioned: bool = True) -> Document:
     if version is None:
         line = f'"format": {FORMAT}' if _is_json(file) else f"format = {FORMAT}"
         raise InputError("the file does not state its `format`", Location(file, 1), hint=f"put `{line}` at the top")
-    if type(version) is not int or version != FORMAT:
-        hint = f"this version of Tilewright reads format {FORMAT}"
+    if isinstance(version, bool) or version != FORMAT:
+        hint = f"this version of Tilewright reads format {FORMAT}" + ", with no quotes" * isinstance(version, str)
         raise InputError(f"unknown format {version!r:.60}", document.locate(("format",)), hint=hint)
     return document
 
 
 def _read(file: str) -> str:
+    most = MAX_JSON_BYTES if _is_json(file) else MAX_BYTES
     try:
         with open(file, "rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+            content = stream.read(most + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot read the file: {reason.lower()}", Location(file), hint="check the path") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(
-            f"the file is over {MAX_BYTES >> 20} MiB", Location(file), hint="check that it is the right one"
-        )
+    if len(content) > most:
+        raise InputError(f"the file is over {most >> 20} MiB", Location(file), hint="check that it is the right one")
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
+        return re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         notes = [f"the first bad byte is on line {content.count(10, 0, error.start) + 1}"]
         raise InputError("the file is not UTF-8 text", Location(file), notes=notes, hint="save it as UTF-8") from None
@@ -146,7 +154,18 @@ def _is_json(file: str) -> bool:
 
 
 def _parse(file: str, text: str) -> Any:
-    return json.loads(text) if _is_json(file) else tomllib.loads(text)
+    return json.loads(text, object_pairs_hook=_table) if _is_json(file) else tomllib.loads(text)
+
+
+def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON's own reader would silently keep the last of two values."""
+    if len(table := dict(pairs)) < len(pairs):
+        raise _RepeatedKeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return table
+
+
+class _RepeatedKeyError(ValueError):
+    pass
 
 
 def _malformed(file: str, text: str, error: ValueError) -> InputError:
@@ -155,6 +174,11 @@ def _malformed(file: str, text: str, error: ValueError) -> InputError:
     line = int(place[1]) if place else len(text.splitlines())
     reason = re.split(r" \(at |: line |;", str(error))[0]
     hint = "look for a missing quote, comma or bracket, or a repeated key, on this line or the one before"
+    wrong = "".join(text.split("\n")[line - 1 : line])
+    if stray := re.search("[\u00a0\u2000-\u200f\u2018-\u201f\u202f\u2212\u3000\ufeff]", wrong):
+        hint = f"this line has a {unicodedata.name(stray[0]).lower()}, as pasted text often does: type it again"
+    elif wrong.lstrip().startswith(("```", "//", "/*")):
+        hint = f"remove this line, which is not {language}"
     return InputError(f"malformed {language}: {reason[0].lower()}{reason[1:]}", Location(file, line), hint=hint)
 
 

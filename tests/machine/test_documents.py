@@ -26,6 +26,8 @@ def test_toml_and_json_give_the_same_value(tmp_path):
     expected = Plan(loads=(Load(tensor="a"),))
     assert read(tmp_path, "p.toml", '\ufeffformat = 1\r\n[[loads]]\r\ntensor = "a"\r\n') == expected
     assert read(tmp_path, "p.json", '\ufeff{"format": 1,\r\n"loads": [{"tensor": "a"}]}') == expected
+    assert read(tmp_path, "p.toml", 'format = 1.0\r[[loads]]\rtensor = "a"') == expected
+    assert read(tmp_path, "p.json", '{"format": 1, "loads": [{"tensor": "a"}]}' + " " * MAX_BYTES) == expected
 
 
 TWO_LOADS = 'format = 1\n# slots = 0\nslots = 3\n[[loads]]\ntensor = "a"\nslots = 1\n[[loads]]\n'
@@ -44,6 +46,12 @@ TWO_LOADS = 'format = 1\n# slots = 0\nslots = 3\n[[loads]]\ntensor = "a"\nslots 
         ("p.toml", "slots = 2\n", 1, "does not state its `format`", "format = 1"),
         ("p.toml", "format = 1\nslots = = 2\n", 2, "malformed TOML", "missing quote"),
         ("p.json", '{"format": 1,\n\n}', 3, "malformed JSON", "missing quote"),
+        ("p.toml", 'format = "1"', 1, "unknown format '1'", "no quotes"),
+        ("p.toml", "format = 1\nSLOTS = 2", 2, "unknown key", "did you mean `slots`?"),
+        ("p.toml", "format = 1\nslots =\u00a02", 2, "malformed TOML", "no-break space"),
+        ("p.json", '{"format": 1,\n\u201cslots\u201d: 2}', 2, "malformed JSON", "left double quotation mark"),
+        ("p.json", '{"format": 1,\n// two\n"slots": 2}', 2, "malformed JSON", "remove this line"),
+        ("p.json", '{"format": 1, "slots": 2, "slots": 3}', 0, "`slots` twice", "keep one"),
         ("p.json", "[1]", 1, "expected a table", "format"),
         pytest.param("p.json", "[" * 100_000, 1, "nested more than", "right file", id="deep brackets"),
         pytest.param("p.toml", "format = 1\n" + "a." * 50 + "a = 1", 1, "nested more", "right file", id="deep keys"),
