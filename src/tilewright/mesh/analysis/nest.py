@@ -428,5 +428,8 @@ class Nest:
                 same = all(part == getattr(old, name) for name, part in parts.items())
                 new = old if same else old.but(**parts)
                 unique[key] = visit(new) if visit else new
-            rebuilt[old] = substitutes.get(old, unique[key]) if substitutes else unique[key]
+            result = substitutes.get(old, unique[key]) if substitutes else unique[key]
+            if result is not unique[key] and result.inputs == old.inputs and result.inputs != unique[key].inputs:
+                result = result.mapped(rebuilt.__getitem__)  # A variant of the old node follows its inputs too.
+            rebuilt[old] = result
         return replace(self, body=convert(self.body))
