@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from xdsl.ir import Operation, Region, SSAValue
 
-from tilewright.diagnostics import InputError, KernelError
+from tilewright.diagnostics import InputError, KernelError, UnsupportedError
 from tilewright.ir import dialect as tw
 from tilewright.ir.dialect import dtype_of, location_of, shape_of
 from tilewright.ir.dtypes import Array, DType
@@ -23,6 +23,9 @@ from tilewright.ir.primitives import evaluate
 
 TRIP_LIMIT = 250_000
 """How often a `while` loop may repeat before it is taken never to end."""
+MAX_PROGRAMS = 1 << 26
+MAX_NESTED_TRIPS = 1 << 30
+"""Of a `for` loop, times those of the `for` loops round it."""
 
 _BATCH_ELEMENTS = 1 << 17  # Large enough to hide Python's overhead, small enough to stay in cache.
 _EVERY_LANE = np.ones(1, np.bool_)
@@ -32,6 +35,9 @@ def interpret(launch: Launch, programs: Array | None = None) -> None:
     """Run a launch, or only some of its programs. Its arguments change only if the whole of it succeeds."""
     if not launch.has_contents:
         raise InputError("a tensor without contents cannot be computed on", launch.kernel.location, hint="pass arrays")
+    if programs is None and (count := math.prod(launch.grid)) > MAX_PROGRAMS:
+        message = f"the grid has {count:,} programs, and the reference interpreter's limit is {MAX_PROGRAMS:,}"
+        raise UnsupportedError(message, launch.kernel.location, hint="check the grid, or use a smaller problem")
     parameters = launch.kernel.op.arguments
     values = {parameters[name]: filled(number, parameters[name]) for name, number in launch.scalars.items()}
     working = {memory: launch.contents(memory) for memory in launch.memories}
@@ -85,6 +91,8 @@ class Batch:
     values: dict[SSAValue, Array]
     active: Array = field(default_factory=lambda: _EVERY_LANE)
     """The programs that have taken the branches and loops that lead here. Only they have effects."""
+    repeats: int = 1
+    """The product of the trips of the `for` loops that lead here."""
 
     def run(self, region: Region, arguments: Sequence[Array] = (), lanes: Array | None = None) -> list[Array]:
         """Run a region in some of the lanes, and return what it yields."""
@@ -162,9 +170,14 @@ class Batch:
         if (self.active & (step == 0)).any():
             raise KernelError("this loop's step is zero, so it never ends", location_of(op), hint="check the step")
         trips = -((start - stop) // step) * self.active
+        outer, self.repeats = self.repeats, self.repeats * int(trips.max())
+        if self.repeats > MAX_NESTED_TRIPS:
+            message = f"this loop makes {self.repeats:,} trips in all, and the limit is {MAX_NESTED_TRIPS:,}"
+            raise UnsupportedError(message, location_of(op), hint="check its bounds, or use a smaller problem")
         for trip in range(trips.max()):
             counter, lanes = (start + trip * step).astype(operands[0].dtype), trip < trips
             carried = _merge(lanes, self.run(op.body, [counter, *carried], lanes), carried)
+        self.repeats = outer
         return carried
 
     def _while(self, op: tw.WhileOp, carried: list[Array]) -> list[Array]:

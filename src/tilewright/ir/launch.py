@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,10 +20,16 @@ class Tensor:
     """A tensor's shape, type and strides (in elements) without its contents, for compiling and timing."""
 
     def __init__(self, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> None:
-        self.shape = tuple(shape)
-        self.dtype = DType(dtype).numpy if isinstance(dtype, str) and dtype in tuple(DType) else np.dtype(dtype)
-        dense = tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
-        self.strides = dense if strides is None else tuple(strides)
+        try:
+            self.shape = tuple(map(operator.index, shape))
+            self.dtype = DType(dtype).numpy if isinstance(dtype, str) and dtype in tuple(DType) else np.dtype(dtype)
+            dense = tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
+            self.strides = dense if strides is None else tuple(map(operator.index, strides))
+            if min(self.shape, default=0) < 0 or len(self.strides) != len(self.shape):
+                raise ValueError("each dimension needs a size that is not negative, and one stride")
+        except (TypeError, ValueError) as error:
+            hint = f'write it as in `Tensor((64, 128), "bf16")`, with a NumPy type or one of {", ".join(DType)}'
+            raise InputError(f"cannot make this tensor: {error}", hint=hint) from None
 
     def stride(self, dim: int) -> int:
         return self.strides[dim]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel
 
 from tilewright.diagnostics import InputError, suggest
 from tilewright.hopper.target import HopperTarget
@@ -30,7 +32,7 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/cli.md explains each."""
+    """docs/usage.md explains each."""
 
     machine: str | Path | Machine = "wormhole"
     cores: str | tuple[int, int] | None = None
@@ -51,6 +53,14 @@ class Settings:
         return Settings(machine, **options)
 
     def __post_init__(self) -> None:
+        for name, kind, example in (
+            ("machine", str | Path | Machine, '"wormhole"'),
+            ("cores", str | Sequence | None, "(8, 7)"),
+            ("tensors", Mapping, '{"b_ptr": "bfp8,dram"}'),
+            ("plan", BaseModel | Mapping | str | Path | None, '"plan.json"'),
+        ):
+            if not isinstance(value := getattr(self, name), kind):
+                raise InputError(f"`{name}` cannot be {value!r:.60}", hint=f"write it as in `{name}={example}`")
         for name, least in (("l1_budget", 1), ("top_k", 1), ("seed", 0)):
             if (value := getattr(self, name)) is not None and (not isinstance(value, int) or value < least):
                 raise InputError(f"`{name}` is {value!r}", hint=f"give a whole number, at least {least}")
@@ -82,7 +92,7 @@ class Settings:
         options = Options(
             fidelity=_choose(Fidelity, self.fidelity) if self.fidelity else None,
             accumulate=_choose(Accumulate, self.accumulate),
-            tensors={name: Storage.parse(text) for name, text in self.tensors.items()},
+            tensors={name: Storage.parse(str(text)) for name, text in self.tensors.items()},
             l1_budget=self.l1_budget,
             plan=plan.read(Plan) if plan else Plan(),
             top_k=self.top_k or Options.top_k,
