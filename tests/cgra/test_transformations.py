@@ -10,6 +10,7 @@ from benchmarks.gcc import on_device
 from benchmarks.random_c import agrees
 from tilewright.cgra.check_commands import check_commands
 from tilewright.cgra.features import Feature
+from tilewright.cgra.loops.dependences import _least
 from tilewright.cgra.loops.lift import lift
 from tilewright.cgra.mapping import CgraPlan
 from tilewright.cgra.program import Awaited, Do
@@ -106,3 +107,10 @@ def test_the_checker_and_the_simulator_both_see_a_missing_dependence(program, wa
 
     on_device(program(code, n=6000), device := Careless())
     assert device.ran
+
+
+def test_a_question_too_hard_even_to_parse_gets_the_safe_answer():
+    names = [f"v{n}" for n in range(24)]
+    assert _least(f"{{ [d, {', '.join(names)}] : d = 5 and {' and '.join(f'{name} != 0' for name in names)} }}") == 0
+    with pytest.raises(AssertionError):
+        _least("{ [d] : d = = 5 }")

@@ -6,6 +6,7 @@ The answer is exact for affine offsets, bounds and guards. Any other term is tak
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
@@ -155,6 +156,9 @@ def _least(text: str) -> int | None:
     try:
         points = isl.Set.read_from_str(context, text)
         return None if points.is_empty() else int(points.dim_min_val(0).to_python())
-    except isl.Error as error:
-        assert "maximal number of operations" in str(error), text
+    except isl.Error:
+        # The parser calls a spent budget a syntax error. Only a spent budget makes the least request fail too.
+        with suppress(isl.Error):
+            isl.Val.zero(context)
+            raise AssertionError(text) from None
         return 0
