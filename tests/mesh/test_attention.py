@@ -247,3 +247,13 @@ def test_a_loop_that_data_ends_agrees_with_the_interpreter(form):
     tw.compile(segments, (4,), x, bounds, ours, form, cores=(2, 1), top_k=1).simulate()
     tw.compile(segments, (4,), x, bounds, expected, form, machine="reference").simulate()
     np.testing.assert_allclose(ours, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("keys", [{"blocks": {"n": 128}, "y": []}, {"blocks": {"n": 32}, "y": [["n", 4]]}])
+def test_a_shared_block_is_padded_beyond_its_senders_own_limit(keys):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 100, 32), np.float32)
+    shared = {"share": "x", "sender": "first"}
+    plan = keys | {"blocks": keys["blocks"] | {"m": 32}, "x": [["m", 4]], "loads": {"k_ptr": shared, "v_ptr": shared}}
+    with tw.simulate(plan=plan):
+        attention.attention(q, k, v, out := np.zeros_like(q), True, 32, 32)
+    np.testing.assert_allclose(out, attention.reference(q, k, v, True), atol=0.01)
