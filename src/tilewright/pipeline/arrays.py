@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,8 +18,8 @@ def load_arrays(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {name: np.asarray(array) for name, array in archive.items()}
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
+    except (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or str(error) or "the file ends too soon"
         raise InputError(
             f"cannot read the arrays: {reason}", Location(str(path)), hint="write them with `numpy.savez`"
         ) from None
