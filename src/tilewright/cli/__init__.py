@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +50,7 @@ def opt(file: Path, passes: Annotated[str, typer.Option(metavar="A,B", help="The
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At the default, a tenth of a short run goes on collecting garbage among the imports.
     try:
         app(prog_name="tilewright")
     except TilewrightError as error:

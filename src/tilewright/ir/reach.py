@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,7 +16,7 @@ from xdsl.rewriter import Rewriter
 from tilewright.diagnostics import KernelError
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
-from tilewright.ir.dtypes import DType
+from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.launch import Argument, Kernel, Launch
 from tilewright.ir.passes.dce import eliminate_dead_code
@@ -29,13 +30,29 @@ def loads_outside(launch: Launch, parameters: Iterable[str]) -> dict[str, tuple[
     Every program is tried if the offsets depend on data. Otherwise only those at the corners of the grid are.
     """
     spans = tuple((name, *_offset_bounds(launch.arguments[name])) for name in parameters)
-    probe, flags = _probe(launch.kernel, spans), np.zeros((len(spans), 2), np.bool_)
-    corners = np.ravel_multi_index(np.ix_(*([0, size - 1] for size in launch.grid)), launch.grid, order="F")
-    follows_data = any(isinstance(op, tw.LoadOp) for op in probe.op.walk())
-    programs = None if follows_data else np.unique(corners)
-    with suppress(KernelError):  # The launch itself will report it.
-        interpret(Launch(probe, launch.grid, {**launch.arguments, _FLAGS: flags}), programs)
+    probe = _probe(launch.kernel, spans)
+    if any(isinstance(op, tw.LoadOp) for op in probe.op.walk()):
+        flags = _flags(Launch(probe, launch.grid, launch.arguments), len(spans), None)
+    else:
+        flags = _flags_at_corners(probe, launch.grid, tuple(launch.scalars.items()), len(spans))
     return {name: (bool(below), bool(above)) for (name, _, _), (below, above) in zip(spans, flags, strict=True)}
+
+
+@lru_cache(maxsize=1024)
+def _flags_at_corners(
+    probe: Kernel, grid: tuple[int, int, int], scalars: tuple[tuple[str, float], ...], count: int
+) -> Array:
+    """A probe with no loads needs none of the tensors, so a repeated launch has the same answer."""
+    blanks = {name: np.zeros(1, tw.dtype_of(value).numpy) for name, value in probe.op.arguments.items()}
+    corners = np.ravel_multi_index(np.ix_(*([0, size - 1] for size in grid)), grid, order="F")
+    return _flags(Launch(probe, grid, {**blanks, **dict(scalars)}), count, np.unique(corners))
+
+
+def _flags(probing: Launch, count: int, programs: Array | None) -> Array:
+    flags = np.zeros((count, 2), np.bool_)
+    with suppress(KernelError):  # The launch itself will report it.
+        interpret(replace(probing, arguments={**probing.arguments, _FLAGS: flags}), programs)
+    return flags
 
 
 def _offset_bounds(array: Argument) -> tuple[int, int]:
