@@ -84,21 +84,27 @@ class Walker:
     def is_last(self, axis: str) -> Expr:
         return equal(self.at.blocks[axis], self.cuts[axis].blocks - 1, self.code.ranges)
 
-    def _end(self, axis: str) -> Expr | None:
-        """Where an axis's limit ends it, for the current blocks of the others. None if that is not yet known."""
+    def _end(self, axis: str, anywhere: frozenset[str] = frozenset()) -> Expr | None:
+        """Where an axis's limit ends it, for the current blocks of other axes, or all the blocks of those `anywhere`.
+
+        None if that is not yet known.
+        """
         if (limit := self._limits.get(axis)) is None:
             return None
         ranges, end = self.code.ranges, Expr(self.cuts[axis].extent)
+        # What data defines may differ from block to block in any way.
+        known = (self.at.values.keys() & self.cuts.keys() if anywhere else self.at.values.keys()) | self._arguments
+        spans = {other: cut.extent if other in anywhere else cut.block for other, cut in self.cuts.items()}
         for guard in limit.guards:
-            if not guard.variables - {axis} <= self.at.values.keys() | self._arguments:
+            if not (guard.variables - {axis} - anywhere <= known and guard.is_affine_in(*anywhere)):
                 return None
-            rise = sum(max(-guard.coefficient(other), 0) * (cut.block - 1) for other, cut in self.cuts.items())
-            end = call("min", end, rise - self.value(guard.without(axis)), ranges=ranges)
-        return call("max", end, 0, ranges=ranges) * self.code.hold(self.exists(limit.steered_by))
+            rise = sum(max(-guard.coefficient(other), 0) * (span - 1) for other, span in spans.items())
+            end = call("min", end, rise - self.value(guard.without(axis, *anywhere)), ranges=ranges)
+        return call("max", end, 0, ranges=ranges) * self.code.hold(self.exists(limit.steered_by - anywhere))
 
-    def live_tiles(self, axis: str | None) -> Expr | None:
+    def live_tiles(self, axis: str | None, anywhere: frozenset[str] = frozenset()) -> Expr | None:
         """How many of the current block's tiles along an axis come before its limit, if it has one."""
-        if axis is None or (end := self._end(axis)) is None:
+        if axis is None or (end := self._end(axis, anywhere)) is None:
             return None
         ranges = self.code.ranges
         live = call("max", end - self.at.values[axis], 0, ranges=ranges)

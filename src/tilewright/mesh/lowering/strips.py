@@ -82,18 +82,19 @@ def depths(context: Context, axis: str) -> Iterator[tuple[Expr, int]]:
             yield Expr(), size
 
 
-def _wanted_tiles(context: Context, axis: str | None) -> Expr | None:
+def _wanted_tiles(context: Context, task: t.Load, axis: str | None) -> Expr | None:
     """Of a load's block, as far as a limit. Outside the axis's own loop, it may serve cores whose limits differ."""
     limit = context.graph.analysis.limits.get(axis or "")
-    is_own = limit and (axis in context.walker.at.trips or not limit.steered_by)
-    return context.walker.live_tiles(axis) if is_own else None
+    if limit is None or axis in context.walker.at.trips:
+        return context.walker.live_tiles(axis)
+    return context.walker.live_tiles(axis, limit.steered_by - task.needs)
 
 
 def limit_edges(context: Context, task: t.Load) -> Iterator[p.Edge]:
     """Where a read may stop."""
     for way, axis in enumerate(task.frame):
         limit = context.graph.analysis.limits.get(axis or "")
-        if limit and not {*limit.guards} <= {*task.guards} and (live := _wanted_tiles(context, axis)):
+        if limit and not {*limit.guards} <= {*task.guards} and (live := _wanted_tiles(context, task, axis)):
             yield p.Edge(1 - way, way, live * TILE)
 
 
@@ -103,7 +104,7 @@ def pad_to_limit(
     """Pad a block line by line as far as the limit of one of its axes. False if neither has one."""
     code, ranges = context.code, context.code.ranges
     for way, axis in enumerate(task.frame):
-        if (live := _wanted_tiles(context, axis)) is None:
+        if (live := _wanted_tiles(context, task, axis)) is None:
             continue
         breadth, first = context.assignment.tiles(task.frame[1 - way]), live
         for edge in edges:
