@@ -20,7 +20,7 @@ from tilewright.cgra.report import describe_loop
 from tilewright.cgra.target import CgraTarget
 from tilewright.diagnostics import InputError, Location, PlanError, UnsupportedError
 from tilewright.documents import FORMAT, Record, open_document
-from tilewright.files import write_text
+from tilewright.files import write_folder
 from tilewright.machine.fabric import OPERATIONS
 from tilewright.target import Result
 
@@ -152,9 +152,8 @@ def plan_graph(path: Path, target: CgraTarget, emit: Path | None, proof_seconds:
     loop |= {"ii": mapping.ii, "pes": mapping.pes(netlist), **_by_tiles(graph, kept, netlist, mapping)}
     plan, took = {"format": FORMAT, "mappings": [mapping.to_json(netlist)]}, time.perf_counter() - started
     if emit:
-        write_text(emit / "cdfg0.dot", graph.to_dot())
-        for name, data in (("plan", plan), ("routing", netlist.to_json()), ("cdfg0", graph.to_json())):
-            write_text(emit / f"{name}.json", json.dumps(data))
+        tables = {"plan.json": plan, "routing.json": netlist.to_json(), "cdfg0.json": graph.to_json()}
+        write_folder(emit, {"cdfg0.dot": graph.to_dot()} | {name: json.dumps(data) for name, data in tables.items()})
     seconds, summary = mapping.ii / target.fabric.clock_ghz * 1e-9, [("loop", describe_loop(loop))]
     limit = "routing" if mapping.ii > bound else "recurrences" if loop["rec_mii"] == bound else "resources"
     return Result(graph.name, mapping.ii, seconds, bound, limit, 0, plan, took, {"loops": [loop]}, summary)

@@ -11,7 +11,7 @@ from tilewright.cgra.emit.driver import driver_source, fabric_header
 from tilewright.cgra.loops.lift import Nest
 from tilewright.cgra.rtl import verilog_modules
 from tilewright.cgra.sim.runs import Run, dram_image, scalar_words
-from tilewright.files import write_text
+from tilewright.files import write_folder
 from tilewright.ir.dtypes import Array
 from tilewright.ir.launch import Launch
 
@@ -40,8 +40,7 @@ def emit(run: Run, nest: Nest, launch: Launch, plan: Mapping[str, Any], director
     files["arguments.txt"] = "".join(f"{number}\n" for number in scalar_words(nest, launch).values())
     files["dram_before.hex"] = _hex(dram_image(program, nest, launch))
     files["dram_after.hex"] = _hex(run.soc.bytes[run.count("dram") :])
-    for name, text in files.items():
-        write_text(directory / name, text)
+    write_folder(directory, files)
 
 
 def _hex(image: Array) -> str:
