@@ -126,7 +126,7 @@ def test_integers_need_wide_registers():
         (sweep(1, 1, Vector(0, "add", (0,), F32), SAVE), "the 2 operands that it takes"),
         (sweep(1, 1, Vector(0, "div", (0,), F32, 2.0), SAVE), "gives an immediate to `div`"),
         (sweep(1, 1, ops.Fold(0, "add", PLAIN, 2, 1, 0, F32), SAVE), "the register that holds its result"),
-        (sweep(1, 1, ops.Collapse(0, "mul", Direction.DOWN, F32), SAVE), "cannot reduce with `mul`"),
+        (sweep(1, 1, ops.Collapse(0, "sub", Direction.DOWN, F32), SAVE), "cannot reduce with `sub`"),
         (sweep(2, 1, ops.Cumsum(0), SAVE, height=2), "needs a sub-block of one tile"),
         (sweep(2, 1, EXP, ops.Cumsum(0), SAVE), "other work for the vector unit"),
         (mp.Sweep(1, 1, 1, 1, (LOAD, SAVE), (Setup(SAVE),)), "this Unpack runs without the unpacker set up"),

@@ -94,6 +94,7 @@ def test_the_search_finds_the_exhaustive_optimum_of_a_small_space(shape):
     for layout in range(len(space.layouts)):
         domains = [(layout,), *space.domains[1:]]
         domains[records.BLOCKS : records.BLOCKS + 3] = [space.blocks(layout, axis) for axis in range(3)]
-        estimates = search.model.estimate(np.array(list(itertools.product(*domains))), played=True)
-        best = min([best, *estimates["cycles"][estimates["fits"] > 0]])
+        rows = np.array(list(itertools.product(*domains)))
+        fits = search.model.estimate(rows, played=False)["fits"] > 0  # This also makes equal plans equal rows.
+        best = min([best, *search.model.estimate(np.unique(rows[fits], axis=0), played=True)["cycles"]])
     assert search.best(1)[0].cycles == pytest.approx(best, rel=0.005)

@@ -23,8 +23,9 @@ from tilewright.mesh.planner.model import Model
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
 _HANDICAP = 0.03
-_UNSHARED = 16
-"""Of the first block sizes on a layout, so many are also tried with no multicast, which small launches prefer."""
+_SMALL_SEEDS = 16
+"""Of the first block sizes on a layout, so many are also tried with no multicast, and with the widest merges.
+Small launches prefer those."""
 _STEPS = 500
 """Plays that take more steps than this count for more."""
 _SETTLED = 0.998
@@ -168,12 +169,13 @@ class Search:
                 changes = [(gene + r.PROCESSOR, -1) for gene in loads[start::2]] + [(g + r.SENDER, -1) for g in loads]
                 yield self._with(rows, changes)
                 yield self._with(rows, [*changes, (r.BALANCED, -1)])
-                yield self._with(rows[:_UNSHARED], [*changes, *((gene + r.SHARE, -1) for gene in loads)])
+                yield self._with(rows[:_SMALL_SEEDS], [*changes, *((gene + r.SHARE, -1) for gene in loads)])
             if Technique.RELAYS not in space.without:
                 yield self._with(rows, [change for g in loads for change in ((g + r.PROCESSOR, 1), (g + r.SENDER, -1))])
             for order in space.domains[r.ORDER][:2]:
                 yield self._with(rows, [(r.ORDER, order), *((gene + r.KEEP, -1) for gene in loads)])
             yield self._with(rows, [(gene, 1) for gene in space.store_genes.values()])
+            yield self._with(rows[:_SMALL_SEEDS], [(r.FAN_IN, -1)])
 
     def _with(self, rows: Array, changes: Sequence[tuple[int, int]]) -> Array:
         """Each change gives a gene, and a place in its domain."""
