@@ -67,6 +67,11 @@ def test_faults_name_their_line(parse, line, message):
     assert caught.value.location.line == 2 and caught.value.hint
 
 
+def test_a_type_without_its_parameter(parse):
+    with pytest.raises(InputError, match="too few"):
+        parse("tw.kernel @k(%x: !tw.buffer) {\ntw.yield\n}\n")
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(InputError, match="cannot read"):
         parse_ir(tmp_path / "absent.mlir")

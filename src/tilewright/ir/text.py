@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -80,6 +80,14 @@ class _Parser(Parser):
         op = super().parse_operation()
         self.starts[op] = start
         return op
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        try:
+            return super().parse_optional_type()
+        except ValueError:  # xDSL does not count a type's parameters before it uses them.
+            raise InputError(
+                "this type has too few or too many parameters", self.line_at(self.pos), hint=_HINT
+            ) from None
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         if self.ctx.get_optional_op(name) is None:
