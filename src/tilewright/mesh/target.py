@@ -123,9 +123,10 @@ class MeshTarget:
         """With the layout that seems fastest for each tensor whose user has left that open, one tensor at a time."""
         target = self
         for name, storage in self.options.tensors.items():
-            choices = ({**target.options.tensors, name: Storage(storage.format, way)} for way in _DRAM_LAYOUTS)
-            targets = [replace(self, options=replace(self.options, tensors=tensors)) for tensors in choices]
-            target = min(targets, key=lambda each: each.estimated_seconds(launch)) if storage.is_free else target
+            if storage.is_free:
+                choices = ({**target.options.tensors, name: Storage(storage.format, way)} for way in _DRAM_LAYOUTS)
+                targets = (replace(self, options=replace(self.options, tensors=tensors)) for tensors in choices)
+                target = min(targets, key=lambda each: each.estimated_seconds(launch))
         return target
 
     def _compile(self, launch: Launch) -> MeshExecutable:
