@@ -1,6 +1,7 @@
 """Run other projects' kernels unmodified, and compare them with torch.
 
-SOURCES holds checkouts named triton, helion, FlagGems and flash-linear-attention. docs/triton.md gives the revisions.
+SOURCES holds checkouts named triton, helion, FlagGems and flash-linear-attention.
+docs/performance.md gives the revisions.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Compare the simulator with measurements of real cards, or fit a machine to them. docs/accuracy.md has examples."""
+"""Compare the simulator with measurements of real cards, or fit a machine to them. docs/calibration.md has examples."""
 
 import argparse
 import sys

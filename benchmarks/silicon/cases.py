@@ -54,7 +54,7 @@ def read_records(path: Path, model: type[Model]) -> Iterator[Model]:
         try:
             yield model.model_validate({key: value for key, value in row.items() if key and value})
         except ValidationError as error:
-            fault, hint = error.errors()[0], "docs/accuracy.md describes the columns"
+            fault, hint = error.errors()[0], "docs/calibration.md describes the columns"
             message = "".join(f"`{key}`: " for key in fault["loc"]) + fault["msg"].removeprefix("Value error, ")
             raise InputError(message, Location(str(path), line), hint=hint) from None
 

@@ -52,7 +52,7 @@ def read_measurements(paths: Iterable[Path]) -> Sequence[tuple[Suite, list[Case]
             (suite, file) for file in files for row in read_rows(file)[:1] for suite in SUITES if suite.column in row
         ]
         if not known:
-            hint = "docs/accuracy.md lists the kinds of file"
+            hint = "docs/calibration.md lists the kinds of file"
             raise InputError("there are no measurements here", Location(str(path)), hint=hint)
         found += known
     merged = (
