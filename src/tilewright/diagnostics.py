@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import difflib
 import linecache
+import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+_FRAMES = 8000
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,3 +78,25 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(unicodedata.normalize("NFKC", word).casefold(), folded, n=1)
     return f"did you mean `{folded[nearest[0]]}`?" if nearest else f"choose from {', '.join(choices)}"
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that comes with one of our extras."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        hint = f"install it with `pip install 'tilewright[{extra}]'`"
+        raise InputError(f"this needs `{error.name}`", hint=hint) from None
+
+
+@contextmanager
+def room_to_recurse(message: str, location: Location | None, hint: str) -> Iterator[None]:
+    """For passes that recurse as deep as a kernel goes. A kernel that is still too deep is refused with `message`."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, _FRAMES))
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError(message, location, hint=hint) from None
+    finally:
+        sys.setrecursionlimit(usual)

@@ -43,6 +43,13 @@ def test_diagnostic_names_the_line(code, error, message, write, device):
     assert str(caught.value.location) == f"{source.files[0]}:6"
 
 
+def test_branches_that_nest_too_deeply(write, device):
+    cases = "".join(f"case {n}: a[0] += {n}; break;" for n in range(2500))
+    with pytest.raises(UnsupportedError, match="nest too deeply") as caught:
+        on_device(write(PROGRAM % f"switch (n) {{ {cases} }}"), device)
+    assert caught.value.location.line == 5
+
+
 def test_output_before_a_failed_call_is_kept(write, device, capfd):
     with pytest.raises(KernelError):
         run_program(write(PROGRAM % "a[n] = 1;"), device)

@@ -39,6 +39,26 @@ def test_main_keeps_its_arguments_streams_and_status(write, matches_gcc):
     matches_gcc(write(text), ["--first", "two words"])
 
 
+def test_a_string_that_reads_like_llvm(write, matches_gcc):
+    text = """
+        #include <stdio.h>
+        #include <string.h>
+        const char *titles[] = {"one, align 4", "part 1, section 2"};
+        int unused __attribute__((section(".own"))) = 1;
+        int kernel(int n) { return strlen(titles[n]); }
+        int main(void) { printf("%d %d", kernel(0), kernel(1)); }"""
+    matches_gcc(write(text))
+
+
+def test_a_switch_over_every_byte(write, matches_gcc):
+    cases = "".join(f"case {byte}: *s += {byte * 7 % 13}; break;" for byte in range(256))
+    text = f"""
+        #include <stdio.h>
+        void kernel(int *s) {{ for (int i = 0; i < 300; i += 51) switch (i) {{ {cases} }} }}
+        int main(void) {{ int s = 0; kernel(&s); printf("%d", s); }}"""
+    matches_gcc(write(text))
+
+
 def test_several_files_headers_and_macros(tmp_path, matches_gcc):
     (tmp_path / "include").mkdir()
     (tmp_path / "include/step.h").write_text("int step(int); extern int bias;")

@@ -1,9 +1,13 @@
 """What the C front end never writes, against the reference interpreter."""
 
+from itertools import combinations, product
+
 import numpy as np
 import pytest
 
 from tilewright.cgra.alu import code_of, evaluate
+from tilewright.cgra.legalize import expanded
+from tilewright.cgra.loops.values import Substitution, make, variable, word
 from tilewright.cgra.target import CgraTarget
 from tilewright.diagnostics import KernelError
 from tilewright.ir import primitives
@@ -69,3 +73,19 @@ def test_the_alu_agrees_with_numpy_at_the_edges(dtype):
         a, b = (each.ravel().astype(dtype.numpy) for each in np.meshgrid(numbers, numbers))
         found = [evaluate(code_of(name), bits, x, y, 0) for x, y in zip(a.tolist(), b.tolist(), strict=True)]
         assert found == primitives.evaluate(name, [a, b], dtype).tolist(), name
+
+
+@pytest.mark.parametrize("dtype", [DType.I8, DType.I32, DType.I64])
+@pytest.mark.parametrize("name", ["div", "udiv"])
+def test_a_division_by_a_constant_is_right_at_the_ends_of_any_range(name, dtype):
+    low, high = dtype.limits
+    ends = [end for end in (low, -(2**31) + 1, -16383, -8, 0, 7, 100, 16383, 2**31 - 1, high) if low <= end <= high]
+    checked = 0
+    for span, divisor in product(combinations(sorted(set(ends)), 2), (3, 7, 8, 10, 127)):
+        x = variable("x", dtype, span)
+        if (quotient := make(name, x, divisor)).op == name and (simpler := expanded(quotient)):
+            found = [Substitution({x: word(end, dtype)})(simpler).number for end in span]
+            operands = [np.array(each, dtype.numpy) for each in (span, divisor)]
+            assert found == primitives.evaluate(name, operands, dtype).tolist()
+            checked += 1
+    assert checked > 20

@@ -52,6 +52,12 @@ def test_conditions_stay_out_of_recurrences(run, update, ii):
     assert run(f"int s = 3; for (int i = 0; i < n; i++) {{ c[i] = s; {update} }}").details["loops"][0]["ii"] == ii
 
 
+def test_many_conditional_increments_compile(run):
+    """Each doubles the ways from the old sum to the new, so following every way would never end."""
+    steps = "".join(f"if (a[i] > {k}) s += {k % 5 + 1};" for k in range(40))
+    run(f"int s = 0; for (int i = 0; i < n; i++) {{ {steps} }} c[0] = s;", "fusion-fp")
+
+
 def test_data_larger_than_the_scratchpad_are_staged(run):
     code = """for (int i = 1; i < n - 1; i++) c[i] = a[i - 1] + a[i + 1];
         for (int j = 0; j < 40; j++)
@@ -84,6 +90,14 @@ def test_a_fused_operation_saves_a_pe(run):
 def test_division_by_constants_needs_no_divider(run):
     statements = ["a[i] * 99991 / 7", "a[i] / 8 + a[i] % 4", "(a[i] * 77777777u) % 1000", "(signed char)a[i] / 3"]
     run("".join(f"for (int i = 0; i < n; i++) c[i] += {each};" for each in statements))
+
+
+@pytest.mark.parametrize(
+    ("quotient", "bits"),
+    [("(signed char)a[i] / 3u", 32), ("(a[i] >> 20) % 10u", 32), ("((a[i] & 15) - 8) / 7u", 64)],
+)
+def test_a_small_negative_number_is_large_when_divided_as_unsigned(run, quotient, bits):
+    run(f"for (int i = 0; i < n; i++) c[i] = {quotient};", word_bits=bits)
 
 
 def test_the_functions_of_libm_match(run):

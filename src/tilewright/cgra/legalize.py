@@ -74,16 +74,19 @@ def expanded(value: Value) -> Value | None:
 
 
 def _divided(a: Value, divisor: int, *, signed: bool) -> Value | None:
-    """By shifts, or by a product with the divisor's reciprocal (Granlund and Montgomery, 1994)."""
+    """By shifts, or by a product with the divisor's reciprocal (Granlund and Montgomery, 1994).
+
+    Spans are signed: unless `signed`, a small negative number stands for a very large one.
+    """
     if divisor & divisor - 1 == 0:
         biased = select(make("lt", a, 0), make("add", a, divisor - 1), a) if signed else a
         return make("shr" if signed else "ushr", biased, divisor.bit_length() - 1)
-    if width(a.dtype) > 32 and max(map(abs, a.span)) >= 2**31:
+    if width(a.dtype) > 32 and (max(map(abs, a.span)) >= 2**31 or (a.span[0] < 0 and not signed)):
         return None
     x = cast(a, DType.I32) if signed else make("and", cast(a, DType.I32), (1 << min(width(a.dtype), 32)) - 1)
     largest, negative = max(map(abs, x.span)), make("lt", x, 0)
     shift = largest.bit_length() + divisor.bit_length()
-    if largest < 2**14 and shift < 32:
+    if largest < 2**14 and shift < 32 and (signed or x.span[0] >= 0):
         quotient = make("shr", make("mul", x, 2**shift // divisor + 1), shift)
         return cast(make("add", quotient, cast(negative, DType.I32)), a.dtype)
     size = select(negative, make("mul", x, -1), x) if signed else x

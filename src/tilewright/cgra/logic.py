@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from tilewright.cgra.extra import run_yosys
 from tilewright.cgra.loops.values import Value, truth_table, variable, walk
+from tilewright.cgra.yosys import run_yosys
 from tilewright.ir.dtypes import DType
 
 _GATES = {"and": "11 1", "or": "1- 1\n-1 1", "xor": "01 1\n10 1", "select": "1-1 1\n-10 1"}

@@ -20,12 +20,12 @@ from amaranth.back import rtlil
 
 from tilewright.cache import recall, remember
 from tilewright.cgra.bits import WORD_BITS, layout_of, unit_fields
-from tilewright.cgra.extra import run_yosys
 from tilewright.cgra.netlist import Netlist, P, Unit, netlist_of
 from tilewright.cgra.rtl.block import Block, configuration
 from tilewright.cgra.rtl.scratchpad import build_scratchpad
 from tilewright.cgra.rtl.sequencer import Sequencer
 from tilewright.cgra.rtl.unit import TOKEN_BITS, build_unit, kind_of
+from tilewright.cgra.yosys import run_yosys
 from tilewright.explore.model import Logic
 from tilewright.machine.fabric import FLOAT_OPERATIONS, Fabric
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import math
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
 from tilewright import cache
-from tilewright.diagnostics import CheckError, PlanError, UnsupportedError
+from tilewright.diagnostics import CheckError, PlanError, room_to_recurse
 from tilewright.ir.launch import Launch
 from tilewright.ir.native import natives_in
 from tilewright.machine.mesh import Mesh
@@ -33,7 +32,6 @@ from tilewright.mesh.tasks import build_tasks
 from tilewright.mesh.tasks.graph import Scalar, TaskGraph
 from tilewright.mesh.tensors import Layout
 
-_FRAMES = 8000
 _NEAR_TIE = 1.005
 _HOPELESS, _SURPRISE = 0.85, 1.08
 """A candidate is simulated if this much of its estimate is below the best time so far: among the top k, and after."""
@@ -46,18 +44,10 @@ _DRAM_LAYOUTS = (Layout.DRAM, Layout.DRAM_WIDTH, Layout.DRAM_HEIGHT)
 _QUICK = Effort(layouts=6, samples=32, beam=2, rounds=2, plays=100, tasks=100)
 
 
-@contextmanager
-def _room_to_recurse(launch: Launch) -> Iterator[None]:
+def _room_to_recurse(launch: Launch) -> AbstractContextManager[None]:
     """Several passes follow a value back to its sources by recursion, at a few frames for each operation."""
-    usual = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(usual, _FRAMES))
-    try:
-        yield
-    except RecursionError:
-        message = "a chain of dependent operations is too long: the limit is about 1,000"
-        raise UnsupportedError(message, launch.kernel.location, hint="write unrolled steps as a loop") from None
-    finally:
-        sys.setrecursionlimit(usual)
+    message = "a chain of dependent operations is too long: the limit is about 1,000"
+    return room_to_recurse(message, launch.kernel.location, hint="write unrolled steps as a loop")
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
-from tilewright.cgra.extra import require
 from tilewright.cgra.loops.linear import Linear, exactly, linear
 from tilewright.cgra.loops.nest import Access, Loop, Statement
 from tilewright.cgra.loops.values import TRUE, Value, conjuncts
+from tilewright.diagnostics import require
 
 _MOST_OPERATIONS = 200_000
 _RELATIONS = {-1: "<", 0: "=", 1: ">"}
@@ -143,7 +143,7 @@ class Meeting:
 
 @cache
 def _context() -> Any:
-    context = require("islpy").Context()
+    context = require("islpy", "cgra").Context()
     context.set_max_operations(_MOST_OPERATIONS)
     return context
 
@@ -151,7 +151,7 @@ def _context() -> Any:
 @lru_cache(maxsize=1 << 14)
 def _least(text: str) -> int | None:
     """The search asks the same questions of each variant of a loop. One that is too hard gets the safe answer, 0."""
-    isl, context = require("islpy"), _context()
+    isl, context = require("islpy", "cgra"), _context()
     context.reset_operations()
     try:
         points = isl.Set.read_from_str(context, text)

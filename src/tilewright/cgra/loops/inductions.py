@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from tilewright.cgra.loops.nest import Loop, rewritten_loop
 from tilewright.cgra.loops.values import Substitution, Value, cast, make, select, word
 from tilewright.ir.dtypes import DType
@@ -20,16 +22,21 @@ def trip_count(start: Value, stop: Value, step: Value) -> Value:
 
 def increment(value: Value, base: Value) -> Value | None:
     """What sums and selections add to an integer `base` to make `value`, if that is all that they do with it."""
-    if value is base:
-        return None if base.dtype.is_float or base.dtype is DType.BOOL else word(0, base.dtype)
-    if value.op == "select":
-        a, b = (increment(arm, base) for arm in value.args[:2])
-        return a and b and select(value.args[2], a, b)
-    if value.op in ("add", "sub"):
-        left, right = value.args[:: -1 if value.op == "add" and base not in value.args[0].variables else 1]
-        if base not in right.variables and (inner := increment(left, base)):
-            return make(value.op, inner, right)
-    return None
+
+    @cache  # Both arms of `if (c) s += x` lead to the same `s`.
+    def added(value: Value) -> Value | None:
+        if value is base:
+            return None if base.dtype.is_float or base.dtype is DType.BOOL else word(0, base.dtype)
+        if value.op == "select":
+            a, b = added(value.args[0]), added(value.args[1])
+            return a and b and select(value.args[2], a, b)
+        if value.op in ("add", "sub"):
+            left, right = value.args[:: -1 if value.op == "add" and base not in value.args[0].variables else 1]
+            if base not in right.variables and (inner := added(left)):
+                return make(value.op, inner, right)
+        return None
+
+    return added(value)
 
 
 def close_inductions(loop: Loop) -> tuple[Loop, dict[Value, Value]]:

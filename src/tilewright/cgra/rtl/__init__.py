@@ -7,14 +7,15 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 
-from tilewright.cgra.extra import require, run_yosys
 from tilewright.cgra.netlist import Netlist
+from tilewright.cgra.yosys import run_yosys
+from tilewright.diagnostics import require
 
 
 @lru_cache(maxsize=4)
 def verilog_modules(netlist: Netlist) -> dict[str, str]:
     """The text of `tw_cgra`, and of each kind of unit that it has. `tw_float` is left as a black box."""
-    rtlil = require("amaranth.back.rtlil")
+    rtlil = require("amaranth.back.rtlil", "cgra")
     from tilewright.cgra.rtl.top import build_top
     from tilewright.cgra.rtl.unit import build_unit, kind_of
 

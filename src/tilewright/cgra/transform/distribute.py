@@ -127,10 +127,15 @@ def _tasks(root: Loop) -> list[_Task]:
     found = list(sites([root], ()))
     loads = {site.access.value: site.access for site in found if not site.access.stores}
 
-    def needs(access: Access) -> list[Access]:
+    def needs(access: Access, known: dict[Access, None] | None = None) -> list[Access]:
+        """Each load after those that its own address and guard need."""
+        known = {} if known is None else known
         wanted = set[Value]().union(*(value.variables for value in operands(access)))
-        direct = [load for value, load in loads.items() if value in wanted]
-        return list(dict.fromkeys(each for load in direct for each in (*needs(load), load)))
+        for value, load in loads.items():
+            if value in wanted and load not in known:
+                needs(load, known)
+                known[load] = None
+        return list(known)
 
     def is_overwritten(start: int, end: int) -> bool:
         """Whether what one site has loaded may change before another site runs."""

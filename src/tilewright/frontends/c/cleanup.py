@@ -44,7 +44,9 @@ def reuse_loads(kernel: tw.KernelOp) -> None:
 
 
 def _stored(op: Operation) -> set[SSAValue]:
-    return {inner.buffer for inner in op.walk() if isinstance(inner, tw.StoreOp)}
+    if isinstance(op, tw.StoreOp):
+        return {op.buffer}
+    return set[SSAValue]().union(*[_stored(inner) for region in op.regions for inner in region.block.ops])
 
 
 def _reuse(block: Block, known: dict[tuple[SSAValue, SSAValue], SSAValue]) -> None:

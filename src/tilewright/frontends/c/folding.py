@@ -139,11 +139,9 @@ class Folder(Builder):
             if (number := constant_of(otherwise)) is not None:
                 return self.apply("or", self.negate(condition), then) if number else self.apply("and", condition, then)
             if (number := constant_of(then)) is not None:
-                return (
-                    self.apply("or", condition, otherwise)
-                    if number
-                    else self.apply("and", self.negate(condition), otherwise)
-                )
+                if number:
+                    return self.apply("or", condition, otherwise)
+                return self.apply("and", self.negate(condition), otherwise)
         return None
 
     def _binary(self, primitive: str, left: SSAValue, right: SSAValue) -> SSAValue | None:
@@ -157,11 +155,8 @@ class Folder(Builder):
         if dtype_of(left) is DType.BOOL:
             if primitive == "xor" and inner == "xor" and constant_of(inputs[1]) == 1:
                 return inputs[0]
-            if (
-                primitive == "xor"
-                and inner in _OPPOSITES
-                and (inner in ("eq", "ne") or not dtype_of(inputs[0]).is_float)
-            ):
+            has_opposite = inner in _OPPOSITES and (inner in ("eq", "ne") or not dtype_of(inputs[0]).is_float)
+            if primitive == "xor" and has_opposite:
                 return self.apply(_OPPOSITES[inner], *inputs)
             return right if primitive == "or" else None
         if primitive == "sub":

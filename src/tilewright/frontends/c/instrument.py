@@ -21,7 +21,8 @@ declare void @tilewright_leave(i64)
 declare void @tilewright_restore(ptr)
 """
 _GLOBAL = re.compile(
-    rf"^((@{NAME}) = ((?:\w+ )*?)(?:global|constant) )(.*?)((?:, (?:comdat(?:\(.*\))?|align \d+|![\w.]+ !\d+))*)$",
+    rf"^((@{NAME}) = ((?:\w+ )*?)(?:global|constant) )(.*?)"
+    r'((?:, (?:section "[^"]*"|comdat(?:\(.*\))?|align \d+|![\w.]+ !\d+))*)$',
     re.MULTILINE,
 )
 
@@ -44,7 +45,7 @@ def instrument(module: Module, functions: Sequence[Intercepted]) -> str:
 
     def pad(found: re.Match[str]) -> str:
         start, symbol, linkage, value, rest = found.groups()
-        if symbol.startswith("@llvm.") or "extern" in linkage or ", section " in value:
+        if symbol.startswith("@llvm.") or "extern" in linkage or ", section " in rest:
             return found[0]
         tokens = Tokens(module, value)
         size, kind = tokens.type().size, value[: tokens.position]

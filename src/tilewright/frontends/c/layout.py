@@ -140,12 +140,10 @@ class Layout:
         )
         fitting = (kind for kind in nearby if kind is not POINTER and kind.size <= widest)
         element = self.elements[each] = next(fitting, integer(min(widest, INT.size)))
-        length = each.operands[2].number
+        length = int(each.operands[2].number or 0)
+        distances = range(0, length, element.size) if length <= 16 * element.size else ()
         for place, reach in enumerate(reaches):
-            if length is not None and length <= 16 * element.size:
-                touched = [reach.offsets.moved(distance) for distance in range(0, int(length), element.size)]
-            else:
-                touched = []
+            touched = [reach.offsets.moved(distance) for distance in distances]
             for offsets in touched or [reach.offsets.moved(0, element.size)]:
                 self._accesses[reach.space].append(_Access(each, element, offsets, place == 0))
 

@@ -15,7 +15,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import IO, Any
 
-from tilewright.diagnostics import InputError, Location, suggest
+from tilewright.diagnostics import InputError, Location, room_to_recurse, suggest
 from tilewright.frontends.c import toolchain
 from tilewright.frontends.c.calls import Callee
 from tilewright.frontends.c.instrument import Intercepted, instrument
@@ -136,5 +136,7 @@ def _serve(harness: _Harness, functions: Sequence[Intercepted], callees: Sequenc
         frame = functions[index].frame
         slots = harness.read(address, 8 * len(frame))
         values = {name: slots[8 * slot : 8 * slot + size] for slot, (name, size) in enumerate(frame.items())}
-        callees[index].call(device, harness, values)
+        message = "the function's branches nest too deeply: the limit is about 1,000, and each `case` counts as one"
+        with room_to_recurse(message, callees[index].function.location, hint="look the values up in a table"):
+            callees[index].call(device, harness, values)
         harness.request(_Request.RETURN)

@@ -94,7 +94,8 @@ class Structurer:
 
         return self._branch(condition, lambda: arm(block.edges[0]), lambda: arm(block.edges[1]))
 
-    def _split(self, name: str, value: Value | None) -> list[SSAValue]:
+    def split(self, name: str, value: Value | None) -> list[SSAValue]:
+        """A variable as the scalars that a region can yield. `join` is the way back."""
         value = value or self.translator.read(Operand(self.types[name]), {})
         if isinstance(value, SSAValue):
             return [value]
@@ -102,7 +103,7 @@ class Structurer:
             raise address_as_number(tw.source_location(self.build.location) or self.flow.function.location)
         return self.translator.split(value, self.translator.layout.reach(Operand(POINTER, name)))
 
-    def _join(self, name: str, parts: Iterator[SSAValue]) -> Value:
+    def join(self, name: str, parts: Iterator[SSAValue]) -> Value:
         if self.types[name] is not POINTER:
             return next(parts)
         return self.translator.join(next(parts), next(parts), self.translator.layout.reach(Operand(POINTER, name)))
@@ -131,12 +132,12 @@ class Structurer:
                 columns = []
                 for block, value in zip(blocks, values, strict=True):
                     with build.inside(block):
-                        columns.append(self._split(name, value))
+                        columns.append(self.split(name, value))
                 pairs += zip(*columns, strict=True)
         results = self._choose(condition, blocks, pairs)
         for target, path in paths.items():
             path.taken = next(results)
-            path.variables |= {name: self._join(name, results) for name in merged[target]}
+            path.variables |= {name: self.join(name, results) for name in merged[target]}
         return self._settled(paths)
 
     def _hoist(self, value: SSAValue, arms: list[Block]) -> bool:
@@ -203,7 +204,7 @@ class Structurer:
             yields = [again.taken, *state.pack(again.variables)]
             paths = self._settled(paths)
             made = [
-                (path, name, self._split(name, value))
+                (path, name, self.split(name, value))
                 for path in paths.values()
                 for name, value in path.variables.items()
                 if any(_block_of(part) is body for part in _parts(value))
@@ -220,7 +221,7 @@ class Structurer:
         outputs = build.insert(tw.WhileOp(initial, Region(test), Region(body))).outputs
         last = {value: output for value, output in zip(yields, outputs, strict=True) if _block_of(value) is body}
         for path, name, parts in made:
-            path.variables[name] = self._join(name, (last.get(part, part) for part in parts))
+            path.variables[name] = self.join(name, (last.get(part, part) for part in parts))
         for path in paths.values():
             path.taken = last.get(path.taken, path.taken)
         return paths
@@ -235,11 +236,11 @@ class _State:
     outer: Variables
 
     def pack(self, variables: Variables) -> list[SSAValue]:
-        return [part for name in self.names for part in self.structurer._split(name, variables.get(name))]
+        return [part for name in self.names for part in self.structurer.split(name, variables.get(name))]
 
     def unpack(self, values: Sequence[SSAValue]) -> Variables:
         parts = iter(values)
-        return self.outer | {name: self.structurer._join(name, parts) for name in self.names}
+        return self.outer | {name: self.structurer.join(name, parts) for name in self.names}
 
 
 def _parts(value: Value) -> list[SSAValue]:

@@ -84,9 +84,8 @@ class Tokens:
             count, element = int(self.take()), self.type()
             self.take()
             size = count * element.size
-            return Type(
-                *(("array", size, element.alignment) if word == "[" else ("vector", size, size)), ((0, element),)
-            )
+            name, alignment = ("array", element.alignment) if word == "[" else ("vector", size)
+            return Type(name, size, alignment, ((0, element),))
         if word.startswith("%"):
             return self.module.named_type(word)
         if word in SCALARS or word == "ptr":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import platform
 import re
 import subprocess
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.diagnostics import InputError, KernelError, Location
+from tilewright.diagnostics import InputError, KernelError, Location, require
 from tilewright.frontends.c.syntax import Module, unquote
 
 _SUFFIXES = (".c", ".cpp", ".cc", ".cxx")
@@ -25,16 +24,8 @@ _MOST_ROUNDS = 8
 """Inlining is repeated, because each round may reveal which function a pointer holds."""
 
 
-def _extra(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        message = f"compiling C needs the package `{name.partition('.')[0]}`"
-        raise InputError(message, hint="pip install 'tilewright[cgra]'") from None
-
-
 def _clang(arguments: Sequence[str | Path], *, cpp: bool) -> subprocess.CompletedProcess[str]:
-    zig = Path(_extra("ziglang").__file__).with_name("zig")
+    zig = Path(require("ziglang", "cgra").__file__).with_name("zig")
     common = ["-target", f"{platform.machine()}-linux-gnu", "-w", "-fno-sanitize=all", "-fno-color-diagnostics"]
     command = [zig, "c++" if cpp else "cc", *common, *arguments]
     return subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
@@ -42,7 +33,7 @@ def _clang(arguments: Sequence[str | Path], *, cpp: bool) -> subprocess.Complete
 
 def compile_sources(sources: Sequence[Path], flags: Sequence[str], folder: Path) -> Module:
     """The whole program as one module, with its scalar variables in registers."""
-    llvm, units = _extra("llvmlite.binding"), []
+    llvm, units = require("llvmlite.binding", "cgra"), []
     context = llvm.create_context()
     for source in sources:
         if source.suffix not in _SUFFIXES or not source.is_file():
@@ -78,7 +69,7 @@ def _compile_error(output: str, source: Path) -> KernelError:
 
 
 def _run_passes(module: Any, names: Sequence[str]) -> None:
-    llvm = _extra("llvmlite.binding")
+    llvm = require("llvmlite.binding", "cgra")
     llvm.initialize_native_target()
     builder = llvm.create_pass_builder(
         llvm.Target.from_default_triple().create_target_machine(), llvm.PipelineTuningOptions()
@@ -94,7 +85,7 @@ def inline_into(program: Module, symbol: str, folder: Path) -> Module:
     text = re.sub(r"(?m)^attributes #.*", lambda line: re.sub(r"\b(noinline|optnone) ", "", line[0]), program.text)
     # `main` and the constructors go, so that nothing is spent on inlining into them.
     text = re.sub(r"(?m)^@llvm\.(global_[cd]tors|used|compiler\.used) = .*$", "", text)
-    llvm = _extra("llvmlite.binding")
+    llvm = require("llvmlite.binding", "cgra")
     context = llvm.create_context()
     module = llvm.parse_assembly(text, context)
     strings = Path(__file__).with_name("strings.c")
