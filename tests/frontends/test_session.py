@@ -17,7 +17,6 @@ from tests.frontends.device import ReferenceDevice, line_with
 from tilewright.diagnostics import InputError, KernelError, PlanError, UnsupportedError
 from tilewright.frontends.triton.session import capture, launching_on
 from tilewright.ir import dialect as tw
-from tilewright.ir import interpreter
 from tilewright.ir.launch import Tensor
 from tilewright.ir.text import format_ir, parse_ir
 
@@ -173,12 +172,12 @@ def faulty(x, FAULT: tl.constexpr):
         ("width", UnsupportedError, "i64 on a tensor of i32", line_with(faulty, "tl.int64")),
         ("past", KernelError, "a store at offset 8 is outside `x`", line_with(faulty, "x + 8")),
         ("gap", KernelError, "offset 4 (?s:.*) strided view", line_with(faulty, "x + 4")),
-        ("forever", KernelError, "not ended after 50 trips", line_with(faulty, "while")),
+        ("forever", KernelError, "has not ended", line_with(faulty, "while")),
         ("assertion", KernelError, r"too far(?s:.*)element \(2,\)", line_with(faulty, "too far")),
     ],
 )
 def test_faults_name_their_line_and_change_nothing(device, monkeypatch, fault, kind, message, where):
-    monkeypatch.setattr(interpreter, "TRIP_LIMIT", 50)
+    monkeypatch.setenv("TILEWRIGHT_PATIENCE", "0.1")
     whole = np.zeros((2, 16), np.int32) if fault == "gap" else np.zeros((1, 4), np.int32)
     with pytest.raises(kind, match=message) as caught:
         faulty[(1,)](whole[:, :4], fault, debug=True)

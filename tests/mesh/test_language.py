@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 
 import tilewright as tw
-from tilewright.mesh import executable
 
 
 @triton.jit
@@ -134,6 +133,6 @@ def test_prints_and_assertions_work_as_in_the_interpreter(capsys):
 
 
 def test_a_loop_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr(executable, "MAX_PEEKS", 50)
-    with pytest.raises(tw.TilewrightError, match="check that the loop ends"), tw.simulate():
+    monkeypatch.setenv("TILEWRIGHT_PATIENCE", "0.1")
+    with pytest.raises(tw.TilewrightError, match="has not ended"), tw.simulate():
         halve_until_small[(1,)](np.full(64, np.inf, np.float32), np.zeros(64, np.float32))

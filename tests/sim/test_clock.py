@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.silicon.programs import X, Y, assemble, matrix
 from tests.sim.programs import multicast_matmul
-from tilewright.diagnostics import CheckError, UnsupportedError
+from tilewright.diagnostics import CheckError, KernelError
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, call, equal
 from tilewright.machine.files import load_mesh
@@ -129,8 +129,8 @@ def test_neither_observers_nor_chunks_change_a_run(monkeypatch):
 
 
 def test_an_endless_run_is_refused(monkeypatch):
-    monkeypatch.setattr(engine, "MAX_STEPS", 10_000)
-    with pytest.raises(UnsupportedError, match="more than 10,000 steps"):
+    monkeypatch.setenv("TILEWRIGHT_PATIENCE", "0.05")
+    with pytest.raises(KernelError, match="hours or more"):
         execute(assemble((1, 1), [ir.Loop("i", Expr(2**60), ())]), MACHINE, {})
 
 

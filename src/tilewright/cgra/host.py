@@ -268,6 +268,7 @@ class _Writer:
         assign([carry.next for carry in loop.carries])
         self.emit(Do.APPLY, counter, counter, self.value(TRUE), item=code_of("add"), number=64)
         self.emit(Do.BRANCH, 0, counter, self.value(loop.trips or word(MOST_TRIPS // 32, DType.I64)), item=top)
+        self.program.instructions[-1].location = loop.location
         if leave:
             self.emit(Do.GIVE_UP).location = loop.location
             leave.item, self.registers = len(self.program.instructions), registers

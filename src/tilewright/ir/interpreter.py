@@ -7,7 +7,7 @@ batch and then the tile's own, any of which has size 1 where the value does not 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,9 +20,8 @@ from tilewright.ir.dtypes import Array, DType
 from tilewright.ir.launch import Launch
 from tilewright.ir.memory import Buffer
 from tilewright.ir.primitives import evaluate
+from tilewright.watchdog import Trip, Watchdog
 
-TRIP_LIMIT = 250_000
-"""How often a `while` loop may repeat before it is taken never to end."""
 MAX_PROGRAMS = 1 << 26
 MAX_NESTED_TRIPS = 1 << 30
 """Of a `for` loop, times those of the `for` loops round it."""
@@ -44,10 +43,12 @@ def interpret(launch: Launch, programs: Array | None = None) -> None:
     working |= {memory: data.copy() for memory, data in working.items() if memory.written}
     buffers = {parameters[view.parameter]: Buffer(working[m], view) for m in launch.memories for view in m.views}
     programs, size = np.arange(math.prod(launch.grid)) if programs is None else programs, _batch_size(launch)
+    watchdog = Watchdog()
     with np.errstate(all="ignore"):
-        for first in range(0, len(programs), size):
-            ids = np.unravel_index(programs[first : first + size], launch.grid, order="F")
-            Batch(launch.grid, [axis.astype(np.int32) for axis in ids], buffers, values).run(launch.kernel.op.body)
+        for loops in watchdog.trips((), "grid", launch.kernel.location, -(-len(programs) // size)):
+            places = np.unravel_index(programs[loops[0].done * size :][:size], launch.grid, order="F")
+            ids = [axis.astype(np.int32) for axis in places]
+            Batch(launch.grid, ids, buffers, values, watchdog, loops).run(launch.kernel.op.body)
     for memory, data in working.items():
         if memory.written:
             launch.contents(memory)[:] = data
@@ -89,10 +90,11 @@ class Batch:
     ids: Sequence[Array]
     buffers: dict[SSAValue, Buffer]
     values: dict[SSAValue, Array]
+    watchdog: Watchdog
+    loops: tuple[Trip, ...] = ()
+    """Those that lead here."""
     active: Array = field(default_factory=lambda: _EVERY_LANE)
     """The programs that have taken the branches and loops that lead here. Only they have effects."""
-    repeats: int = 1
-    """The product of the trips of the `for` loops that lead here."""
 
     def run(self, region: Region, arguments: Sequence[Array] = (), lanes: Array | None = None) -> list[Array]:
         """Run a region in some of the lanes, and return what it yields."""
@@ -170,28 +172,32 @@ class Batch:
         if (self.active & (step == 0)).any():
             raise KernelError("this loop's step is zero, so it never ends", location_of(op), hint="check the step")
         trips = -((start - stop) // step) * self.active
-        outer, self.repeats = self.repeats, self.repeats * int(trips.max())
-        if self.repeats > MAX_NESTED_TRIPS:
-            message = f"this loop makes {self.repeats:,} trips in all, and the limit is {MAX_NESTED_TRIPS:,}"
+        most = int(trips.max())
+        if (repeats := most * math.prod(each.total or 1 for each in self.loops[1:])) > MAX_NESTED_TRIPS:
+            message = f"this loop makes {repeats:,} trips in all, and the limit is {MAX_NESTED_TRIPS:,}"
             raise UnsupportedError(message, location_of(op), hint="check its bounds, or use a smaller problem")
-        for trip in range(trips.max()):
+        for trip in self._trips(op, most):
             counter, lanes = (start + trip * step).astype(operands[0].dtype), trip < trips
             carried = _merge(lanes, self.run(op.body, [counter, *carried], lanes), carried)
-        self.repeats = outer
         return carried
 
     def _while(self, op: tw.WhileOp, carried: list[Array]) -> list[Array]:
         lanes = self.active
-        for _ in range(TRIP_LIMIT + 1):
+        for _ in self._trips(op, None):
             lanes = lanes & self.run(op.condition, carried, lanes)[0]
             if not lanes.any():
-                return carried
+                break
             carried = _merge(lanes, self.run(op.body, carried, lanes), carried)
-        raise KernelError(
-            f"this loop has not ended after {TRIP_LIMIT:,} trips, the reference interpreter's limit",
-            location_of(op),
-            hint="check its condition; programs run in the grid's order here, so none can wait for a later one",
-        )
+        return carried
+
+    def _trips(self, op: Operation, total: int | None) -> Iterator[int]:
+        around = self.loops
+        try:
+            for loops in self.watchdog.trips(around, op, location_of(op), total):
+                self.loops = loops
+                yield loops[-1].done
+        finally:
+            self.loops = around
 
     def _combine_along_axis(self, op: tw.CombiningOp, operands: list[Array]) -> list[Array]:
         axis, shape = 1 + op.axis.value.data, (len(self.ids[0]), *shape_of(op.inputs[0]))

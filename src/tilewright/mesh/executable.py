@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -30,8 +29,6 @@ from tilewright.mesh.tasks.graph import TaskGraph
 from tilewright.target import Effects, Result
 
 MAX_FOLLOWED_STEPS = 10**9
-MAX_PEEKS = 1 << 16
-"""How often one core may take the same value from data to steer itself. It stops a `while` that never ends."""
 
 
 def depends_on_data(program: MeshProgram) -> bool:
@@ -138,15 +135,8 @@ class MeshExecutable:
             for observer in observers:
                 observer(events)
 
-        peeks = Counter[tuple[int, int]]()
-
         def peek(statement: int, core: int) -> int:
             assert values
-            peeks[statement, core] += 1
-            if peeks[statement, core] > MAX_PEEKS:
-                message = f"a core has taken this decision {MAX_PEEKS:,} times, and we simulate no more"
-                location, hint = self.program.statements[statement][1].location, "check that the loop ends"
-                raise UnsupportedError(message, location, hint=hint)
             return _fitting(self.program.statements[statement][1], values.peek(statement, core))
 
         timing = execute(_within_limit(self.program), self.machine, launch.scalars, observe, peek)

@@ -10,8 +10,8 @@ from tilewright.cgra.loops.lift import Nest
 from tilewright.cgra.loops.nest import MOST_TRIPS, Buffer, Memory
 from tilewright.cgra.loops.values import constant
 from tilewright.cgra.program import Program
-from tilewright.cgra.sim.system import run
 from tilewright.cgra.sim.tables import Fault, Soc, Tables
+from tilewright.cgra.sim.watching import run_watched
 from tilewright.diagnostics import KernelError
 from tilewright.ir.dtypes import Array
 from tilewright.ir.launch import Launch
@@ -49,7 +49,7 @@ def simulate(tables: Tables, nest: Nest, launch: Launch, events: int = 0) -> Run
     soc.bytes[soc.state[0]["dram"] :] = dram_image(tables.program, nest, launch)
     for name, number in scalar_words(nest, launch).items():
         host.registers[tables.program.scalars[name]] = number
-    done = Run(tables, soc, run(soc, host))
+    done = Run(tables, soc, run_watched(tables.program, soc, host))
     assert done.count("fault") != Fault.HAZARD, "the host's program does not wait for a command that it depends on"
     if failed := int(done.contents(nest.failures)[0]):
         text, location = nest.assertions[failed - 1]

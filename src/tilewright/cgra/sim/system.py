@@ -158,7 +158,7 @@ def run(soc: Soc, host: Host) -> int:
     """Run the host's program to its end or its first fault, and return the cycles taken."""
     state, registers, index, now = soc.state[0], host.registers, 0, 0
     while index < len(host.instructions) and not state.fault:
-        step = host.instructions[index]
+        step, state.where = host.instructions[index], index
         now = issued = max(now, host.ready[step.a], host.ready[step.b], host.ready[step.c])
         if step.do == Do.APPLY:
             registers[step.target] = compute(
@@ -170,7 +170,7 @@ def run(soc: Soc, host: Host) -> int:
         elif step.do <= Do.STORE:
             _access(soc, host, index, now)
         elif step.do == Do.GIVE_UP:
-            state.fault, state.where = Fault.HOST_LOOP, index
+            state.fault = Fault.HOST_LOOP
         else:
             now = _command(soc, host, index, now)
         state.host_operations, state.host_waits = state.host_operations + 1, state.host_waits + now - issued

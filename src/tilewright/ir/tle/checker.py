@@ -15,11 +15,12 @@ from xdsl.ir import Operation, Region
 from tilewright.diagnostics import KernelError, UnsupportedError
 from tilewright.ir import dialect as tw
 from tilewright.ir.dtypes import Array
-from tilewright.ir.interpreter import TRIP_LIMIT, Batch, filled
+from tilewright.ir.interpreter import Batch, filled
 from tilewright.ir.launch import Launch, Memory
 from tilewright.ir.memory import Buffer
 from tilewright.ir.tle import dialect as tle
 from tilewright.ir.tle.races import Agent, Watched
+from tilewright.watchdog import Trip, Watchdog
 
 
 class Deadlock(KernelError):
@@ -82,14 +83,14 @@ class _Cluster:
         return Agent(" of ".join(names) or "the program", rank, number, (np.arange(count) == number).astype(np.int64))
 
     def run(self, number: int) -> None:
-        launch, parameters = self.launch, self.kernel.arguments
+        launch, parameters, watchdog = self.launch, self.kernel.arguments, Watchdog()
         x, y, z = np.unravel_index(number, self.grid, order="F")
         scalars = {parameters[name]: filled(value, parameters[name]) for name, value in launch.scalars.items()}
         tensors = {parameters[v.parameter]: Buffer(self.data[m], v) for m in launch.memories for v in m.views}
         for agent in self.agents[:: len(self.roles)]:
             ids = [np.array([place], np.int32) for place in (x * self.size + agent.rank, y, z)]
             buffers = tensors | {op.result: self.locals[op, agent.rank] for op in self.allocs}
-            batch = Batch((self.grid[0] * self.size, *self.grid[1:]), ids, buffers, dict(scalars))
+            batch = Batch((self.grid[0] * self.size, *self.grid[1:]), ids, buffers, dict(scalars), watchdog)
             self.threads[agent] = _Thread(self, agent, batch).run(self.kernel.body), None
         while self.threads:
             ready = [agent for agent, (_, blocked) in self.threads.items() if not blocked or blocked.is_over()]
@@ -126,7 +127,7 @@ class _Thread:
     cluster: _Cluster
     agent: Agent
     batch: Batch
-    trips: tuple[int, ...] = ()
+    trips: tuple[Trip, ...] = ()
     """How far each loop around has got."""
 
     def run(self, region: Region, arguments: Sequence[Array] = ()) -> _Steps:
@@ -184,18 +185,17 @@ class _Thread:
 
     def _loop(self, op: tw.ForOp | tw.WhileOp, operands: list[Array]) -> _Steps:
         carried: Sequence[Array] = operands[len(operands) - len(op.initial) :]
+        total = None
         if isinstance(op, tw.ForOp):
             start, stop, step = (bound.item() for bound in operands[:3])
-            for trip, counter in enumerate(range(start, stop, step) if step else ()):
-                inner = replace(self, trips=(*self.trips, trip))
-                carried = yield from inner.run(op.body, [filled(counter, op.start), *carried])
-            return carried
-        for trip in range(TRIP_LIMIT):
-            if not (yield from self.run(op.condition, carried))[0].item():
-                return carried
-            carried = yield from replace(self, trips=(*self.trips, trip)).run(op.body, carried)
-        message = f"this loop has not ended after {TRIP_LIMIT:,} trips"
-        raise KernelError(message, tw.location_of(op), hint="wait for others with a barrier, a signal or a pipe")
+            total = len(range(start, stop, step)) if step else 0
+        for trips in self.batch.watchdog.trips(self.trips, op, tw.location_of(op), total):
+            if isinstance(op, tw.ForOp):
+                carried = [filled(start + trips[-1].done * step, op.start), *carried]
+            elif not (yield from self.run(op.condition, carried))[0].item():
+                break
+            carried = yield from replace(self, trips=trips).run(op.body, carried)
+        return carried
 
     def _fork(self, op: tle.ConcurrentOp) -> Iterator[_Blocked]:
         cluster, start = self.cluster, self.agent.release()
@@ -212,8 +212,9 @@ class _Thread:
     def _meet(self, op: Operation, members: tuple[int, ...], given: Array | None) -> _Steps:
         if self.agent.rank not in members:
             return []
-        meeting = self.cluster.meetings.setdefault(members, _Meeting((op, self.trips)))
-        if meeting.place != (op, self.trips):
+        place = op, tuple(trip.done for trip in self.trips)
+        meeting = self.cluster.meetings.setdefault(members, _Meeting(place))
+        if meeting.place != place:
             raise UnsupportedError(
                 f"{self.agent.name} waits here while rank {min(meeting.arrived)} waits at another place",
                 tw.location_of(op),

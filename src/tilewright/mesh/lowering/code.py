@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.diagnostics import Location
 from tilewright.ir.dtypes import Array
 from tilewright.ir.index import Expr, Range, call, less
 from tilewright.mesh import program as p
@@ -71,9 +72,9 @@ class Code:
         return self.all(less(guard, 0, self.ranges) for guard in guards)
 
     @contextmanager
-    def loop(self, name: str, count: Expr) -> Iterator[Expr]:
+    def loop(self, name: str, count: Expr, location: Location | None = None) -> Iterator[Expr]:
         counter = self.variable(name, (0, max(min(count.range(self.ranges)[1], 2**31) - 1, 0)))
-        with self._nested(lambda body: (p.Loop(counter, count, body),)):
+        with self._nested(lambda body: (p.Loop(counter, count, body, location=location),)):
             yield Expr.of(counter)
 
     @contextmanager

@@ -116,7 +116,8 @@ class Walker:
         assert scope.axis
         axis, outer = scope.axis, self.at
         count = self.count(scope)
-        with self.code.loop(axis if scope.loop else f"{axis}_trip", count) as trip:
+        name, location = (axis, scope.loop.task.location) if scope.loop else (f"{axis}_trip", None)
+        with self.code.loop(name, count, location) as trip:
             self.at = replace(outer, trips={**outer.trips, axis: trip}, counts={**outer.counts, axis: count})
             if scope.loop:
                 self.at = replace(self.at, values={**outer.values, axis: trip})

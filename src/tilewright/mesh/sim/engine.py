@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.diagnostics import CheckError, UnsupportedError
+from tilewright.diagnostics import CheckError
 from tilewright.ir.dtypes import Array, DType
 from tilewright.jit import cached, digest
 from tilewright.machine.mesh import Mesh
@@ -19,12 +19,11 @@ from tilewright.mesh.sim.clock.bytecode import CORE_X_REGISTER, CORE_Y_REGISTER,
 from tilewright.mesh.sim.clock.layout import Code, Log, Op, State, Status
 from tilewright.mesh.sim.clock.processor import advance
 from tilewright.mesh.sim.trace import Events, Observer, Peeker, Timing
+from tilewright.watchdog import Watchdog
 
-MAX_STEPS = 4_000_000_000
-"""Instructions and packets, over all the cores. That many take a few minutes."""
 CHUNK_EVENTS = 1 << 16
 _SLICE_STEPS = 1 << 23
-"""The compiled loop returns this often, so that an interrupt can stop it."""
+"""The compiled loop returns this often, so that an interrupt or the watchdog can stop it."""
 _UNITS = ("unpack", "matrix", "vector", "pack", "scalar", "issue")
 
 
@@ -45,8 +44,9 @@ def execute(
     assembly = Assembly(program, machine, arguments, observed=observe is not None, timed=timed)
     code, state = assembly.code, _start(program, machine, assembly)
     log, run = _empty_log(CHUNK_EVENTS if observe else 0, code), state.run[0]
+    watchdog, seen = Watchdog(), state.registers.copy()
     while True:
-        run["limit"] = min(run["steps"] + _SLICE_STEPS, MAX_STEPS)
+        run["limit"] = run["steps"] + _SLICE_STEPS
         status = _engine()(state, code, log)
         if observe and run["events"]:
             statement, core, start, end, first = (array[: run["events"]] for array in log[:-1])
@@ -62,9 +62,18 @@ def execute(
             registers[instruction["a"]] = peek(place, int(processor["core"]))
         elif status == Status.NO_SUCH_CORE:
             raise _no_such_core(program, place, registers[instruction["b"]], registers[instruction["c"]])
-        elif run["steps"] > MAX_STEPS:
-            message = f"simulating `{program.name}` takes more than {MAX_STEPS:,} steps"
-            raise UnsupportedError(message, program.location, hint="launch it on a smaller problem")
+        if watchdog.is_due:
+            _show(watchdog, assembly, state, seen)
+            seen = state.registers.copy()
+
+
+def _show(watchdog: Watchdog, assembly: Assembly, state: State, seen: Array) -> None:
+    """A core that needs no other runs to its end first, so those that have not moved still have their turns to come."""
+    processors, moved = state.processors, np.flatnonzero((state.registers != seen).any(axis=1))
+    unfinished = assembly.code.instructions["op"][processors["pc"]] != Op.HALT
+    waiting, working = (len(np.unique(processors["core"][which])) for which in (unfinished, moved))
+    nests = (assembly.loops_round(actor, int(processors["pc"][actor]), state.registers[actor]) for actor in moved)
+    watchdog.look(nests, max(waiting / max(working, 1), 1))
 
 
 def _empty_log(events: int, code: Code) -> Log:

@@ -19,6 +19,7 @@ from tilewright.mesh.sim.clock.layout import Code, Op
 from tilewright.mesh.sim.compute_time import scalar_cost, sweep_stages
 from tilewright.mesh.tensors import DeviceTensor
 from tilewright.mesh.tile_ops import Buffer
+from tilewright.watchdog import Trip
 
 CORE_X_REGISTER, CORE_Y_REGISTER = 0, 1
 _QUEUE_OPS = {ir.Reserve: Op.RESERVE, ir.Push: Op.PUSH, ir.Wait: Op.WAIT, ir.Pop: Op.POP}
@@ -40,6 +41,8 @@ class Assembly:
         self._constants: dict[int, int] = {}
         self._places = count()
         self._crossings = [(0,) * math.prod(program.cores)]
+        self._loops: list[tuple[ir.Loop, range, int, int]] = []
+        """Each with its instructions, and the registers of its counter and of its count. Inner ones come first."""
         self.registers = [0, 0]
         """What each holds at the start."""
         firsts = list(accumulate((buffer.slots for buffer in program.buffers), initial=0))
@@ -57,6 +60,16 @@ class Assembly:
         tables = (layout.REGION, layout.EDGE, layout.TENSOR, layout.SWEEP, layout.SCALAR_COST)
         recorded, crossings = (np.array(table, np.int64) for table in (self._recorded, self._crossings))
         self.code = Code(self._table(layout.INSTRUCTION), recorded, *map(self._table, tables), crossings=crossings)  # type: ignore[misc]
+
+    def loops_round(self, actor: int, pc: int, registers: Array) -> list[Trip]:
+        """Those that a processor is inside, outermost first."""
+        trips = []
+        for loop, body, counter, total in reversed(self._loops):
+            if pc in body:
+                is_while = any(isinstance(statement, ir.BreakUnless) for statement in loop.body)
+                progress = int(registers[counter]), None if is_while else int(registers[total])
+                trips.append(Trip((actor, body), loop.location or self._program.location, *progress))
+        return trips
 
     def _table(self, dtype: np.dtype[Any]) -> Array:
         return np.array([tuple(row) for row in self._tables[dtype]], dtype)
@@ -129,6 +142,7 @@ class Assembly:
         skip = self._emit(Op.SKIP, 0, self._compute(Op.MAX, trips, zero))
         breaks = self._block(loop.body, _bind(dict(scope), loop.counter, counter))
         self._emit(Op.REPEAT, skip + 1, counter, trips)
+        self._loops.append((loop, range(skip + 1, len(self._instructions)), counter, trips))
         for leaving in (skip, *breaks):
             self._instructions[leaving][1] = len(self._instructions)
 
