@@ -18,6 +18,8 @@ import numba
 import numpy as np
 from numba.core import serialize
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from tilewright.cache import read_entry, write_entry
 
@@ -33,10 +35,34 @@ def inlined(function: Function) -> Function:
 
 def internal(function: Function, *, inline: bool = False) -> Function:
     """Compile a function that only compiled code calls, once for all widths and literals of signed integers."""
-    dispatcher = numba.njit(forceinline=inline, **_INTERNAL)(function)
+    dispatcher = numba.njit(forceinline=inline, pipeline_class=_PartCompiler, **_INTERNAL)(function)
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda types, named: template(tuple(map(_widened, types)), named)
     return cast(Function, dispatcher)
+
+
+class _Part(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only linked into its callers. Numba would optimise and assemble it at every level of calls."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # It keeps a copy.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class _PartCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Part(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 def _widened(kind: Any) -> Any:
