@@ -8,8 +8,9 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, TypeVar, cast
@@ -44,9 +45,6 @@ def internal(function: Function, *, inline: bool = False) -> Function:
 class _Part(JITCodeLibrary):  # type: ignore[misc]
     """Code that is only linked into its callers. Numba would optimise and assemble it at every level of calls."""
 
-    def _optimize_functions(self, module: Any) -> None:
-        pass
-
     def _optimize_final_module(self) -> None:
         pass
 
@@ -69,16 +67,15 @@ def _widened(kind: Any) -> Any:
     return numba.int64 if isinstance(kind, numba.types.Integer) and kind.signed else kind
 
 
-def cached(function: Function, version: str = "", *, meanwhile: str | None = None) -> Function:
+def cached(function: Function, version: str = "", *, meanwhile: Sequence[str] = ()) -> Function:
     """Compile a function that Python calls, and keep it on disk for as long as its own file and `version` last.
 
-    While it is being compiled, the module `meanwhile` runs on another core, to compile what will be needed next.
+    While it is being compiled, other cores run `python -m` with each of `meanwhile`, to compile what is needed next.
     """
     dispatcher = numba.njit(**_EXTERNAL)(function)
     with suppress(RuntimeError):  # There is no folder that numba may write to.
         dispatcher._cache = _Cache(function, version)
-        if meanwhile and len(os.sched_getaffinity(0)) > 1:
-            dispatcher._compiler.compile = _alongside(meanwhile)(dispatcher._compiler.compile)
+        dispatcher._compiler.compile = _alongside(meanwhile)(dispatcher._compiler.compile)
     return cast(Function, dispatcher)
 
 
@@ -104,15 +101,27 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 @contextmanager
-def _alongside(module: str) -> Iterator[None]:
-    """Whatever it fails to compile is compiled here later, so its output and status do not matter."""
-    process = subprocess.Popen([sys.executable, "-P", "-m", module], stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+def _alongside(commands: Sequence[str]) -> Iterator[None]:
+    """Whatever they fail to compile is compiled here later, so their output and status do not matter."""
+    if sys.stderr and sys.stderr.isatty():
+        _announce()
+    processes = [
+        subprocess.Popen([sys.executable, "-P", "-m", *command.split()], stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+        for command in (commands if len(os.sched_getaffinity(0)) > 1 else ())
+    ]
     try:
         yield
-        process.wait()
+        for process in processes:
+            process.wait()
     finally:
-        process.kill()
-        process.wait()
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@cache
+def _announce() -> None:
+    print("note: compiling Tilewright's own inner loops, which only a first run does", file=sys.stderr)
 
 
 def entry(function: Function) -> Function:

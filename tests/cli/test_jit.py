@@ -5,7 +5,7 @@ import tilewright as tw
 from examples.matmul import matmul
 from tilewright.jit import cached
 from tilewright.mesh.check.replay import replay
-from tilewright.mesh.sim.engine import _engine
+from tilewright.mesh.sim.clock.processor import advance
 from tilewright.mesh.warm import warm
 
 
@@ -33,6 +33,7 @@ def test_damaged_or_stale_machine_code_is_compiled_again(tmp_path, monkeypatch):
 def test_warming_compiles_what_a_launch_needs():
     with tw.simulate(cache=False):
         matmul(*np.ones((3, 64, 64), np.float32))
-    needed = _engine().signatures, replay.signatures
-    warm()
-    assert (_engine().signatures, replay.signatures) == needed
+    needed = advance.signatures, replay.signatures
+    warm("clock")
+    warm("checker")
+    assert (advance.signatures, replay.signatures) == needed

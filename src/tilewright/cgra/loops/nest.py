@@ -277,7 +277,7 @@ def _needed(body: Sequence[Statement], live: set[Value]) -> Body:
         if isinstance(each, Loop):
             wanted = [carry for carry in each.carries if not live.isdisjoint((carry.variable, carry.result))]
             each = replace(each, body=_needed(each.body, live), carries=tuple(wanted))
-            if not each.carries and (each.guard is FALSE or not each.body):
+            if not each.carries and (each.guard is FALSE or not (each.body or each.trips is None)):
                 continue
         if isinstance(each, Pipeline):
             kept.append(_needed_part(each, live))

@@ -87,6 +87,16 @@ def _wraps_only_forever(extension: str, dtype: DType, primitive: str, growth: _S
     return by_one and primitive != "ne" and (extension == "ucast" or primitive[0] != "u")
 
 
+def _is_out_of_reach(stop: SSAValue, extension: str, dtype: DType, primitive: str) -> bool:
+    """Whether a narrow counter is known to wrap first. Such a loop stays a `while`, for a simulator to stop."""
+    (low, high), bound = dtype.limits, constant_of(stop)
+    low, high = (0, high - low) if extension == "ucast" else (low, high)
+    if bound is None:
+        return False
+    passed = primitive.endswith("e")
+    return bound + passed > high if primitive.endswith(("lt", "le")) else bound - passed < low
+
+
 @dataclass(frozen=True)
 class _Range:
     """The counter's values. It stands for the carried value at `place`, which starts at `origin` on its scale."""
@@ -163,6 +173,8 @@ class _Counting:
             if (lead := self._beyond(moving, carried[place])) is not None:
                 if extension and not _wraps_only_forever(extension, dtype_of(moving), primitive, growth):
                     return None
+                if extension and _is_out_of_reach(stop, extension, dtype_of(moving), primitive):
+                    return None
                 unshifted = not any(lead.values())
                 amounts = self._total(_terms(self.loop.initial[place], 1, lead), dtype_of(moving))
                 start = self.build.cast(amounts, dtype_of(sides[0]), extension or "cast")
@@ -189,6 +201,9 @@ class _Counting:
         if number is None and signed:
             step = build.apply("max", step, 1) if upwards else build.apply("min", step, -1)
         elif stride <= 0 or not (signed or _cannot_pass_bound(primitive, stride)):
+            return None
+        known = [int(value) for value in map(constant_of, (start, stop)) if value is not None]
+        if primitive == "ne" and len(known) == 2 and (known[1] - known[0]) % stride:
             return None
         narrows = not signed or all(dtype_of(each) is DType.I32 or fits_int(each) for each in (start, stop, step))
         plain = signed or _is_small(start if upwards else stop)

@@ -89,4 +89,4 @@ def _judge() -> Callable[[Problem, Tables, Array, Array, bool, Array], None]:
                 estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound) if played else 0.0
 
     version = digest(Path(__file__).parent, Path(__file__).parent.parent)
-    return cached(judge, version, meanwhile="tilewright.mesh.warm")
+    return cached(judge, version, meanwhile=("tilewright.mesh.warm clock", "tilewright.mesh.warm checker"))

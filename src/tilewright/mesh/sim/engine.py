@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import cache
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
 from tilewright.diagnostics import CheckError
 from tilewright.ir.dtypes import Array, DType
-from tilewright.jit import cached, digest
 from tilewright.machine.mesh import Mesh
 from tilewright.machine.routing import routes
 from tilewright.mesh.program import MeshProgram, Role
@@ -47,7 +44,7 @@ def execute(
     watchdog, seen = Watchdog(), state.registers.copy()
     while True:
         run["limit"] = run["steps"] + _SLICE_STEPS
-        status = _engine()(state, code, log)
+        status = advance(state, code, log)
         if observe and run["events"]:
             statement, core, start, end, first = (array[: run["events"]] for array in log[:-1])
             observe(Events(statement, core, start, end, first, log.values[: run["values"]]))
@@ -72,7 +69,7 @@ def _show(watchdog: Watchdog, assembly: Assembly, state: State, seen: Array) -> 
     processors, moved = state.processors, np.flatnonzero((state.registers != seen).any(axis=1))
     unfinished = assembly.code.instructions["op"][processors["pc"]] != Op.HALT
     waiting, working = (len(np.unique(processors["core"][which])) for which in (unfinished, moved))
-    nests = (assembly.loops_round(actor, int(processors["pc"][actor]), state.registers[actor]) for actor in moved)
+    nests = (assembly.loops_round(n, int(processors["pc"][n]), state.registers[n]) for n in moved.tolist())
     watchdog.look(nests, max(waiting / max(working, 1), 1))
 
 
@@ -88,14 +85,6 @@ def _no_such_core(program: MeshProgram, place: int, x: int, y: int) -> CheckErro
         program.statements[place][1].location or program.location,
         hint="this is a fault in Tilewright's lowering: please report it",
     )
-
-
-@cache
-def _engine() -> Callable[[State, Code, Log], int]:
-    def engine(state: State, code: Code, log: Log) -> int:
-        return advance(state, code, log)
-
-    return cached(engine, digest(Path(layout.__file__).parent))
 
 
 def _bits(value: int | float, dtype: DType) -> int:

@@ -7,10 +7,12 @@ An instruction that cannot finish is tried again from its start, so none does an
 
 from __future__ import annotations
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tilewright.ir.dtypes import Array
-from tilewright.jit import inlined
+from tilewright.jit import cached, digest, inlined
 from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.sim.clock import agenda, layout, network, regions
 from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Log, Op, State, Status
@@ -21,7 +23,7 @@ _FACE_ROWS = TILE * TILE // FACE
 _SEMAPHORE_BYTES = 4
 
 
-@inlined
+@partial(cached, version=digest(Path(__file__).parent))
 def advance(state: State, code: Code, log: Log) -> int:
     """Run until nobody can act, the log is full, the steps reach their limit or a processor needs the host."""
     run = state.run[0]
