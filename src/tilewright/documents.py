@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from tilewright.diagnostics import InputError, Location, suggest
+from tilewright.files import read_text
 
 FORMAT = 1
 """The version that every file states as `format`."""
@@ -108,7 +109,7 @@ def open_document(path: str | Path, *, versioned: bool = True) -> Document:
     Other tools' formats are not `versioned`: such a file may leave its version out.
     """
     file = str(path)
-    text = _read(file)
+    text = read_text(file, MAX_JSON_BYTES if _is_json(file) else MAX_BYTES)
     try:
         data = _parse(file, text)
     except RecursionError:
@@ -130,23 +131,6 @@ def open_document(path: str | Path, *, versioned: bool = True) -> Document:
         hint = f"this version of Tilewright reads format {FORMAT}" + ", with no quotes" * isinstance(version, str)
         raise InputError(f"unknown format {version!r:.60}", document.locate(("format",)), hint=hint)
     return document
-
-
-def _read(file: str) -> str:
-    most = MAX_JSON_BYTES if _is_json(file) else MAX_BYTES
-    try:
-        with open(file, "rb") as stream:
-            content = stream.read(most + 1)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise InputError(f"cannot read the file: {reason.lower()}", Location(file), hint="check the path") from None
-    if len(content) > most:
-        raise InputError(f"the file is over {most >> 20} MiB", Location(file), hint="check that it is the right one")
-    try:
-        return re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        notes = [f"the first bad byte is on line {content.count(10, 0, error.start) + 1}"]
-        raise InputError("the file is not UTF-8 text", Location(file), notes=notes, hint="save it as UTF-8") from None
 
 
 def _is_json(file: str) -> bool:

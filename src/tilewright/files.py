@@ -1,10 +1,11 @@
-"""Writes files whole or not at all, and folders without losing what others put in them."""
+"""Reads users' text. Writes files whole or not at all, and folders without losing what others put in them."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
 import os
+import re
 import shutil
 import sys
 import uuid
@@ -22,6 +23,23 @@ Content = str | bytes | Mapping[str, Any]
 
 _LEDGER = ".emitted"
 """The checksums of the files that we wrote in a folder, as `sha256sum` lists them."""
+
+
+def read_text(file: str, most: int = 64 << 20) -> str:
+    """A user's file of at most `most` bytes, without the byte-order mark and line ends that some editors give it."""
+    try:
+        with open(file, "rb") as stream:
+            content = stream.read(most + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise InputError(f"cannot read the file: {reason.lower()}", Location(file), hint="check the path") from None
+    if len(content) > most:
+        raise InputError(f"the file is over {most >> 20} MiB", Location(file), hint="check that it is the right one")
+    try:
+        return re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        notes = [f"the first bad byte is on line {content.count(10, 0, error.start) + 1}"]
+        raise InputError("the file is not UTF-8 text", Location(file), notes=notes, hint="save it as UTF-8") from None
 
 
 def write_file(path: str | Path, content: Content) -> None:

@@ -11,6 +11,8 @@ import triton.language as tl
 from numpy.testing import assert_allclose, assert_array_equal
 from triton.language.extra import libdevice
 
+from tilewright.diagnostics import KernelError
+
 pytestmark = pytest.mark.usefixtures("device")
 rng = np.random.default_rng(0)
 
@@ -281,6 +283,25 @@ def test_atomics_on_one_place_take_turns():
 
 
 @triton.jit
+def extrema_of_bits(x, out, TYPE: tl.constexpr):
+    bits = tl.load(x + tl.arange(0, 8)).to(TYPE, bitcast=True)
+    first = out.to(tl.pointer_type(TYPE)) + tl.zeros([8], tl.int32)
+    tl.atomic_max(first, bits)
+    tl.atomic_min(first + 1, bits)
+    tl.atomic_max(out + 2, -2.0)
+    tl.atomic_min(out + 3, 2.0)
+
+
+@pytest.mark.parametrize("kind", [tl.int32, tl.uint32], ids=str)
+def test_integer_atomics_on_the_bits_of_floats(kind):
+    x = np.float32([3, 0.5, 7, 2, 1, 6, 4, 5])
+    extrema_of_bits[(1,)](x, out := np.float32([1, 1, -9, 9]), kind)
+    assert_array_equal(out, [7, 0.5, -2, 2])
+    with pytest.raises(KernelError, match="no negative value"):
+        extrema_of_bits[(1,)](-x, out, kind)
+
+
+@triton.jit
 def copy_as(x, out, TYPE: tl.constexpr):
     i = 1 + tl.arange(0, 4)
     values = tl.load((x + 8).to(tl.pointer_type(TYPE)) + i, i != 2, 1)
@@ -320,3 +341,18 @@ def test_bit_counts_directed_rounding_and_quick_functions(device, bits):
     assert counts.T.tolist() == [[w.count("1"), bits - len(w.lstrip("0")), w[::-1].find("1") + 1] for w in words]
     assert_array_equal(floats[0], np.where(abs(x / 3) > abs(x / np.float64(3)), np.nextafter(x / 3, 0), x / 3))
     assert_array_equal(floats[1:], [np.ldexp(x, np.arange(-3, 5)), 2**x])
+
+
+@triton.jit
+def scaled(a, b):
+    return libdevice.ldexp(a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ldexp_beyond_the_range_of_its_power(dtype):
+    values = [0, 1, -3, np.inf, np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal, 0.75, np.nan]
+    powers = [0, -7, 270, -270, 300, 2090, -2090, 2**31 - 1]
+    x, n = (side.ravel() for side in np.meshgrid(dtype(values), np.int32(powers)))
+    binary[(1,)](x, n, out := np.zeros_like(x), scaled, 64)
+    with np.errstate(all="ignore"):
+        assert_array_equal(out, np.ldexp(x, n))

@@ -98,6 +98,27 @@ def test_tuples_none_and_scalars(device):
     assert_array_equal(out, -(x * 0.5 + np.float32(2**40)))
 
 
+def test_a_compiled_kernel_takes_arrays_too(device):
+    x, out = np.ones(8, np.float32), np.zeros(8, np.float32)
+    accumulate.warmup(x, out, 8, 8, grid=(1,))[1, 1, 1](x, out, np.int32(8), 8)
+    assert_array_equal(out, 2)
+
+
+def test_a_read_only_view_may_overlap_what_is_written(device):
+    whole = np.arange(12.0)
+    accumulate[(1,)](np.broadcast_to(whole[:8], 8), whole[4:], 8, 8)
+    assert_array_equal(whole[4:], np.arange(4, 12) + 2 * np.arange(8))
+
+
+def test_a_tuning_key_may_be_a_tensor_of_any_rank_or_a_numpy_number(device):
+    tried = []
+    configs = [triton.Config({"BLOCK": size}, pre_hook=tried.append) for size in (8, 16)]
+    kernel, out = triton.autotune(configs, key=["x", "n"])(accumulate), np.zeros(1)
+    for n in (1, 1, 0):
+        kernel[(1,)](np.ones(()), out, np.int32(n))
+    assert out[0] == 4 and len(tried) == 3 + 2 * len(configs)
+
+
 def test_autotune_asks_the_device_and_takes_effect_once(device):
     tried = []
     kernel = tuned(8, 128, 32, 16, pre_hook=lambda named: tried.append(named["BLOCK"]), reset_to_zero=["out"])

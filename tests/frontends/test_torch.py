@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import triton
 import triton.language as tl
@@ -54,7 +55,7 @@ def test_a_script_for_cuda():
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         y = Reverse.apply(x)
-        end.record()
+        assert torch.cuda.current_stream().record_event(end).query() and y.get_device() == 0
         y.backward(torch.arange(8.0).to("cuda"))
         torch.cuda.synchronize()
         assert start.elapsed_time(end) == pytest.approx(1)
@@ -63,12 +64,24 @@ def test_a_script_for_cuda():
     assert torch.cuda.is_available() == had_gpu and not x.is_cuda
 
 
-def test_transfers_copy(device):
-    host = torch.zeros(8)
-    there = host.cuda()
-    snapshot = there.cpu()
-    copy[(1,)](torch.ones(8), there.to("cuda"), 1, 1)
+@pytest.mark.parametrize(
+    "upload",
+    [
+        lambda host: torch.from_numpy(host).cuda(),
+        lambda host: torch.from_numpy(host).to(0, torch.float32),
+        lambda host: torch.as_tensor(host, device="cuda"),
+        lambda host: torch.zeros(8, device="cuda").double().float(),
+        lambda host: torch.empty_like(torch.zeros(8, device="cuda")).zero_(),
+        lambda host: torch.cat([torch.zeros(4, 2, device="cuda")] * 2).max(1).values,
+    ],
+)
+@pytest.mark.parametrize("download", [lambda x: x.cpu(), lambda x: x.to("cpu"), lambda x: x.to(device="cpu")])
+def test_only_transfers_copy(device, upload, download):
+    there = upload(host := np.zeros(8, np.float32))
+    snapshot = download(there)
+    copy[(1,)](torch.ones(8), there.to("cuda").cuda(), 1, 1)
     assert there.all() and not host.any() and not snapshot.any()
+    assert download(snapshot) is snapshot
 
 
 def test_torch_may_be_imported_inside_the_block():

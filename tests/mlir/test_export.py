@@ -9,6 +9,7 @@ import triton.language as tl
 
 from benchmarks.fuzz.generator import generate
 from benchmarks.fuzz.oracle import load_kernel
+from tests.tle import kernels
 from tilewright.frontends.mlir.export import export
 from tilewright.frontends.triton.session import launching_on
 from tilewright.ir.interpreter import interpret
@@ -32,7 +33,7 @@ def verify(texts):
     command = [Path(sys.executable).with_name("iree-opt"), "--split-input-file"]
     done = subprocess.run(command, input="\n// -----\n".join(texts), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:2000]
-    assert done.stdout.count("func.func") == len(texts)
+    assert done.stdout.count("func.func @") == len(texts)
 
 
 @triton.jit
@@ -78,6 +79,7 @@ def test_rarer_operations_and_random_kernels_verify(tmp_path):
     pytest.importorskip("torch")
     with launching_on(device := Exporter()):
         rarer[(1,)](np.ones(4, np.float32), np.zeros(1, np.int32), 4)
+        kernels.raw_native()
         for seed in range(10):
             sample = generate(seed)
             load_kernel(sample, seed, tmp_path)[sample.grid](**sample.arguments)

@@ -141,6 +141,22 @@ def test_wrong_inputs(inputs, sizes, message, run):
         run(MATMUL.read_text(), inputs, sizes=sizes)
 
 
+def test_rounded_divisions_in_a_file_from_windows_with_filechecks_comments(run):
+    text = """\ufeff// CHECK-LABEL: func.func @divide(
+    // CHECK-SAME: %arg0: tensor<6xi32>, %arg1: tensor<6xi32>
+    func.func @divide(%a: tensor<6xi32>,  // was %old: i32
+                      %b: tensor<6xi32>) -> (tensor<6xi32>, tensor<6xi32>, tensor<6xi32>) {
+      %up = arith.ceildivsi %a, %b : tensor<6xi32>
+      %down = arith.floordivsi %a, %b : tensor<6xi32>
+      %unsigned = arith.ceildivui %a, %b : tensor<6xi32>
+      return %up, %down, %unsigned : tensor<6xi32>, tensor<6xi32>, tensor<6xi32>
+    }""".replace("\n", "\r\n")
+    a, b = np.int32([[7, -7, 7, -7, 6, 0], [2, 2, -2, -2, -3, 5]])
+    up, down, unsigned = run(text, {"a": a, "b": b}).values()
+    np.testing.assert_array_equal([up, down], [-(-a // b), a // b])
+    np.testing.assert_array_equal(unsigned.view("u4"), np.ceil(a.view("u4") / b.view("u4")))
+
+
 def test_a_module_in_the_middle_of_a_log_keeps_its_lines(run):
     log = "=== Device IR ===\n=== MLIR Dump ===\nfunc.func @f() {\n  no.such.thing\n}\n\nvalidation succeeded.\n"
     with pytest.raises(InputError, match=r"no\.such") as caught:

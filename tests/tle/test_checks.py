@@ -57,9 +57,11 @@ def misuse(x, what: tl.constexpr, mesh: tl.constexpr):
         tle.gpu.alloc([32], tl.float32, None, tle.gpu.smem, at)  # the tile is [32] of int32
     if what == 14:
         tle.gpu.memory_space(at, "shared")  # `shared` is not a memory space
+    if what == 15:
+        tle.distributed_dot(at, at)  # needs sharded tensors
 
 
-@pytest.mark.parametrize("what", range(15))
+@pytest.mark.parametrize("what", range(16))
 def test_misuse_is_refused_at_its_line(what):
     error = fault(misuse, what, PAIR)
     assert error.location.source.partition("# ")[2] in error.message and "# " in error.location.source

@@ -7,7 +7,6 @@ would call into a CUDA runtime that is not there.
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
@@ -15,9 +14,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from tilewright.frontends.patching import Patches
+from tilewright.frontends.placement import is_cuda, placing_mode, user_is_asking
 from tilewright.ir.launch import Device
 
-_TOLD_THE_TRUTH = ("torch", "triton", "helion", "tilewright")
 # An A100's: the last generation for which scripts choose plain Triton, with no TMA or warp specialisation.
 CAPABILITY = (8, 0)
 
@@ -28,17 +27,18 @@ def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Calla
     @cache
     def claim_the_gpu() -> None:
         """From a script's first use of the GPU, its tensors say that they are there. Other scripts see no change."""
-        where, gpu = torch.Tensor.device, torch.device("cuda:0")
+        where, index_of, gpu = torch.Tensor.device, torch.Tensor.get_device, torch.device("cuda:0")
         patches.set(
             torch.Tensor, "device", property(lambda x: gpu if user_is_asking() and x.is_cpu else where.__get__(x))
         )
+        patches.set(torch.Tensor, "get_device", lambda x: 0 if user_is_asking() and x.is_cpu else index_of(x))
 
     def set_default(where: Any) -> None:
-        if _is_cuda(where):
+        if is_cuda(where):
             claim_the_gpu()
-        set_default_device("cpu" if _is_cuda(where) else where)
+        set_default_device("cpu" if is_cuda(where) else where)
 
-    mode = _redirecting_mode(torch, claim_the_gpu)
+    mode = placing_mode(torch, claim_the_gpu)
     patches.enter_context(mode())
     run_backward, set_default_device = torch.autograd._engine_run_backward, torch.set_default_device
 
@@ -62,25 +62,15 @@ def stand_in_for_cuda(patches: Patches, torch: Any, device: Device, clock: Calla
             patches.set(torch.accelerator, name, _for_the_user(answer, getattr(torch.accelerator, name)))
 
 
-def user_is_asking() -> bool:
-    """Whether the caller's caller is the user's code."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _TOLD_THE_TRUTH
-
-
-def _is_cuda(where: Any) -> bool:
-    return (where if isinstance(where, str) else str(getattr(where, "type", ""))).startswith("cuda")
-
-
 def _for_the_user(answer: Callable[..., Any], truth: Any) -> Any:
     def choose(*args: Any, **kwargs: Any) -> Any:
         return (answer if user_is_asking() else truth)(*args, **kwargs)
 
-    if not isinstance(truth, type):
-        return choose
-
-    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:  # It cannot call `choose`, which would see us asking.
         return (answer if user_is_asking() else truth)(*args, **kwargs)
 
+    if not isinstance(truth, type):
+        return choose
     return type(truth.__name__, (truth,), {"__new__": construct})  # Still a class, for annotations and `issubclass`.
 
 
@@ -118,7 +108,7 @@ class _PhiloxState:
 def _generator_class(generator: Any) -> type:
     class Meta(type):
         def __call__(cls, device: Any = "cpu") -> Any:
-            return generator("cpu" if _is_cuda(device) else device)
+            return generator("cpu" if is_cuda(device) else device)
 
         def __instancecheck__(cls, value: Any) -> bool:
             return isinstance(value, generator)
@@ -141,6 +131,7 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
             return 1e3 * (end.seconds - self.seconds)
 
         synchronize = wait = always(None)
+        query = always(True)
 
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")  # Tensors live in this computer's memory.
     properties = SimpleNamespace(
@@ -157,7 +148,13 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
         total_memory=memory_bytes,
         warp_size=32,
     )
-    stream = SimpleNamespace(cuda_stream=0, **dict.fromkeys(("synchronize", "wait_stream", "wait_event"), always(None)))
+
+    def record_event(event: Event | None = None) -> Event:
+        (event := event or Event()).record()
+        return event
+
+    waits = dict.fromkeys(("synchronize", "wait_stream", "wait_event"), always(None))
+    stream = SimpleNamespace(cuda_stream=0, record_event=record_event, query=always(True), **waits)
     return {
         **dict.fromkeys(("is_available", "is_bf16_supported"), always(True)),
         **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), always(None)),
@@ -174,72 +171,3 @@ def _answers(device: Device, clock: Callable[[], float]) -> dict[str, Callable[.
         "get_device_properties": always(properties),
         "Event": Event,
     }
-
-
-def _in_float32(torch: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Compute on 16-bit floats as a GPU does, in fp32 with one rounding.
-
-    Scripts check kernels against these functions. The CPU's own 16-bit versions are a hundred times slower, or sum
-    gradients in 16 bits and so fail the script's tolerance.
-    """
-    dtypes = {value.dtype for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)}
-    if (
-        dtypes not in ({torch.float16}, {torch.bfloat16})
-        or "out" in kwargs
-        or torch.dtype in map(type, (*args, *kwargs.values()))
-    ):
-        return function(*args, **kwargs)
-
-    def widen(value: Any) -> Any:
-        return value.float() if isinstance(value, torch.Tensor) else value
-
-    return function(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()}).to(dtypes.pop())
-
-
-def _redirecting_mode(torch: Any, claim_the_gpu: Callable[[], None]) -> Any:
-    functional = torch.nn.functional
-    accumulating = {getattr(owner, name) for owner in (torch, torch.Tensor) for name in ("matmul", "mm", "bmm")}
-    accumulating |= {torch.Tensor.__matmul__, functional.linear, functional.layer_norm}
-
-    def on_gpu(tensor: Any) -> bool:
-        return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "tilewright_on_gpu")
-
-    def placed_on_gpu(result: Any) -> Any:
-        claim_the_gpu()
-        if isinstance(result, torch.Tensor) and result.layout == torch.strided:
-            result.untyped_storage().tilewright_on_gpu = True
-        return result
-
-    def move(tensor: Any, moved: Any, *, to_gpu: bool) -> Any:
-        """A transfer copies, and scripts count on that to keep an input which a kernel overwrites."""
-        if moved is tensor and on_gpu(tensor) != to_gpu:
-            moved = tensor.clone()
-        return placed_on_gpu(moved) if to_gpu else moved
-
-    class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            kwargs = kwargs or {}
-            if function is torch.device:
-                where = function(*args, **kwargs)
-                return function("cuda:0") if _is_cuda(where) and user_is_asking() else where
-            if function in (torch.Tensor.cuda, torch.Tensor.cpu):
-                return move(args[0], args[0].cpu(), to_gpu=function is torch.Tensor.cuda)
-            if function is torch.Tensor.unflatten:  # Under a mode, `torch.compile` cannot trace the method.
-                return torch.unflatten(*args, **kwargs)
-            is_traced = torch.compiler.is_dynamo_compiling() or not (args and type(args[0]) is torch.Tensor)
-            if function in accumulating and not is_traced:
-                return _in_float32(torch, function, args, kwargs)
-            if function is torch.Tensor.pin_memory:
-                return args[0]
-            if kwargs.get("pin_memory"):
-                kwargs = kwargs | {"pin_memory": False}
-            if wanted := _is_cuda(kwargs.get("device")) or type(kwargs.get("device")) is int:
-                kwargs = kwargs | {"device": "cpu"}
-            if function is not torch.Tensor.to:
-                return placed_on_gpu(function(*args, **kwargs)) if wanted else function(*args, **kwargs)
-            if len(args) > 1 and (_is_cuda(args[1]) or type(args[1]) is int):
-                args, wanted = (args[0], "cpu", *args[2:]), True
-            moved = function(*args, **kwargs)
-            return move(args[0], moved, to_gpu=True) if wanted else moved
-
-    return Mode

@@ -20,10 +20,8 @@ def compile_cuda(name: str, native: Native, where: Location | None) -> str:
     operands = [f"a{number}" for number in range(native.arity)]
     parameters = ", ".join(f"float {operand}" for operand in operands)
     wrapper = f'extern "C" __device__ float {name}({parameters}) {{ return {native.entry}({", ".join(operands)}); }}'
-    command, text = (
-        [sys.executable, "-m", "ziglang", "clang", *_CLANG.split()],
-        f"{_PRELUDE}#line 1\n{native.code}\n{wrapper}\n",
-    )
+    command = [sys.executable, "-m", "ziglang", "clang", *_CLANG.split()]
+    text = f"{_PRELUDE}#line 1\n{native.code}\n{wrapper}\n"
     process = subprocess.run(command, input=text, capture_output=True, text=True)
     if process.returncode:
         notes = [line.replace("<stdin>", "line ") for line in process.stderr.splitlines() if "error:" in line][:3]

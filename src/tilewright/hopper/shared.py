@@ -18,6 +18,8 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.tle import dialect as tle
 from tilewright.ir.tle.offsets import OffsetReader
 
+_ATOMICS = {name: name for name in ("add", "min", "max", "and", "or", "xor")} | {"exchange": "xchg"}
+
 
 def tensor_core_layout(shape: Sequence[int], dtype: DType) -> str:
     return f"gl.NVMMASharedLayout.get_default_for({list(shape)}, {TYPES[dtype]})"
@@ -99,15 +101,7 @@ class Shared:
             return function.line(f"{self.name}.scatter({value}, {places}, 0)")
         if isinstance(op, tw.LoadOp):
             found = f"gl.where({mask}, {self.name}.gather({places}, 0), {value})"
-        elif (name := op.primitive.data.replace("exchange", "xchg")) in (
-            "add",
-            "min",
-            "max",
-            "and",
-            "or",
-            "xor",
-            "xchg",
-        ):
+        elif name := _ATOMICS.get(op.primitive.data):
             found = f"{self.name}.atomic_scatter_{name}({value}, {places}, 0, {mask})"
         else:
             refuse(op, f"an atomic `{op.primitive.data}` on a local buffer", "use a signed type, or global memory")

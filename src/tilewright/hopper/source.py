@@ -128,10 +128,8 @@ def write_source(launch: Launch, *, narrow_copies: bool) -> Source:
     for memory in launch.memories:
         base = parameter(memory.name, f"*{_signature(memory.dtype)}")
         for view in memory.views:
-            function.held[arguments[view.parameter]] = (
-                function.let(f"{base} + {view.start}") if view.start else base,
-                "",
-            )
+            start = function.let(f"{base} + {view.start}") if view.start else base
+            function.held[arguments[view.parameter]] = start, ""
     for name in scalars:
         dtype = tw.dtype_of(arguments[name])
         function.define(arguments[name], f"{parameter(name, _signature(dtype))}.to({TYPES[dtype]})", "")

@@ -114,11 +114,9 @@ class Writer:
             refuse(op, "a compare-and-swap through a pointer into one of several tensors", "name one tensor")
         if (name := op.primitive.data.replace("exchange", "xchg")).startswith("u"):
             pointers = f"{function.get(op.buffer)}.to(gl.pointer_type({unsigned(dtype)})) + {offsets}"
-        call = (
-            f"cas({pointers}, {expected[0]}, {value})"
-            if expected
-            else f"{name.lstrip('u')}({pointers}, {value}, {mask})"
-        )
+        call = f"{name.removeprefix('u')}({pointers}, {value}, {mask})"
+        if expected:
+            call = f"cas({pointers}, {expected[0]}, {value})"
         return function.define(op.result, f"gl.atomic_{call}.to({TYPES[dtype]})", layout)
 
     # Asynchronous copies
@@ -200,10 +198,8 @@ class Writer:
             if buffer and buffer.suits_tensor_cores and is_unmasked and not _may_change(load, user):
                 return buffer.view(function, load, self.memory.reader)
         shape, dtype = shape_of(value), dtype_of(value)
-        layout, tile = (
-            function.module.layout(tensor_core_layout(shape, dtype)),
-            function.get(value, function.home(value)),
-        )
+        layout = function.module.layout(tensor_core_layout(shape, dtype))
+        tile = function.get(value, function.home(value))
         return function.let(f"gl.allocate_shared_memory({TYPES[dtype]}, {list(shape)}, {layout}, {tile})")
 
     def _combine(self, op: tw.CombiningOp) -> None:
@@ -278,9 +274,8 @@ class Writer:
 
     def _partitions(self, op: tle.ConcurrentOp) -> None:
         outer, memory, calls = self.function, self.memory, []
-        resources = [each.name for each in memory.buffers.values()] + [
-            each.name for each in memory.descriptors.values()
-        ]
+        resources = [each.name for each in memory.buffers.values()]
+        resources += [each.name for each in memory.descriptors.values()]
         resources += [name for pair in self.pipes.values() for name in pair]
         for partition in op.partitions:
             inner = Function(outer.module, partition.warps.value.data or outer.warps)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import LocationAttr, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright.ir import dialect as tw
@@ -95,11 +95,25 @@ class Builder:
         """Each element's index along one axis."""
         return self.rearrange(self.insert(tw.IotaOp(shape[axis])).result, [axis], shape)
 
+    def stack(self, parts: Sequence[SSAValue], dim: int) -> SSAValue:
+        """Tiles of one shape, along a new dimension."""
+        own = shape_of(parts[0])
+        shape, others = (*own[:dim], len(parts), *own[dim:]), [each + (each >= dim) for each in range(len(own))]
+        stacked, *rest = (self.rearrange(part, others, shape) for part in parts)
+        for place, part in enumerate(rest, 1):
+            stacked = self.apply("select", self.apply("eq", self.iota(shape, dim), place), part, stacked)
+        return stacked
+
     def reduce(self, primitive: str, value: SSAValue, axis: int) -> SSAValue:
         combiner = Block(arg_types=[tw.value_type(dtype_of(value))] * 2)
         with self.inside(combiner):
             self.insert(tw.YieldOp([self.apply(primitive, *combiner.args)]))
         return self.insert(tw.ReduceOp([value], axis, Region(combiner))).outputs[0]
+
+    def require(self, holds: SSAValue, text: str) -> None:
+        """Fail the launch unless a condition holds throughout."""
+        if not constant_of(holds):
+            self.insert(tw.AssertOp(operands=[holds], properties={"text": StringAttr(text)}))
 
     def _fold_integers(self, primitive: str, inputs: Sequence[SSAValue], dtype: DType) -> SSAValue | None:
         numbers = [constant_of(value) for value in inputs]

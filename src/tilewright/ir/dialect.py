@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     FileLineColLoc,
     FloatAttr,
+    IntAttr,
     IntegerAttr,
     StringAttr,
     TensorType,
@@ -89,6 +90,10 @@ def dtype_of(value: SSAValue) -> DType:
 
 def shape_of(value: SSAValue) -> tuple[int, ...]:
     return value.type.get_shape() if isinstance(value.type, TensorType) else ()
+
+
+def location_attribute(where: Location) -> FileLineColLoc:
+    return FileLineColLoc(StringAttr(where.file), IntAttr(where.line), IntAttr(where.column))
 
 
 def source_location(where: Attribute) -> Location | None:

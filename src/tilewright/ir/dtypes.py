@@ -45,6 +45,11 @@ class DType(StrEnum):
         half = 1 << (8 * self.numpy.itemsize - 1)
         return -half, half - 1
 
+    def wrapped(self, number: int) -> int:
+        """The low bits of a number, as this integer type holds them."""
+        low, high = self.limits
+        return (number - low) % (high - low + 1) + low
+
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
         """The type that holds a NumPy type's bits. Raises KeyError if there is none."""

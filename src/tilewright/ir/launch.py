@@ -169,12 +169,12 @@ class Launch:
 
     def contents(self, memory: Memory) -> Array:
         """A memory as a flat array over the caller's own data: writing to it writes to their tensors."""
-        view = min(memory.views, key=_lowest)
+        view = max(memory.views, key=lambda view: view.parameter in self.kernel.written)  # Others may be read-only.
         array = self.arguments[view.parameter]
         assert isinstance(array, np.ndarray)
-        descending = tuple(dim for dim, stride in enumerate(view.strides) if stride < 0)
-        ascending = np.flip(np.atleast_1d(array), descending)
-        return strided(ascending.view(memory.dtype.numpy), 0, (memory.size,), (1,))
+        first = np.atleast_1d(array).view(memory.dtype.numpy)
+        backwards = strided(first, 0, (view.start + 1,), (-1,)) if view.start else first
+        return strided(backwards, view.start, (memory.size,), (1,))
 
     def _span(self, parameter: str) -> _Span:
         value = self.arguments[parameter]
@@ -233,10 +233,6 @@ class Device(Protocol):
 
     def estimated_seconds(self, launch: Launch) -> float:
         """A quick estimate of that time, good enough to rank a tuner's configurations."""
-
-
-def _lowest(view: View) -> int:
-    return view.start + sum(min((size - 1) * stride, 0) for size, stride in zip(view.shape, view.strides, strict=True))
 
 
 def _overlapping(spans: Iterable[_Span]) -> list[list[_Span]]:

@@ -16,6 +16,7 @@ from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilewright.diagnostics import InputError, Location, suggest
+from tilewright.files import read_text
 from tilewright.ir.dialect import TW
 from tilewright.ir.tle.dialect import TLE
 from tilewright.ir.verifier import InvalidIR, verify
@@ -32,10 +33,7 @@ def format_ir(op: Operation) -> str:
 def parse_ir(path: Path) -> ModuleOp:
     """Read and verify a file of kernels."""
     try:
-        parser = _Parser(path.read_text(encoding="utf-8"), str(path))
-    except (OSError, UnicodeDecodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise InputError(f"cannot read this file: {reason}", Location(str(path)), hint=_HINT) from None
+        parser = _Parser(read_text(str(path)), str(path))
     except ParseError as error:
         raise InputError(error.msg, Location(str(path), error.span.get_location().line), hint=_HINT) from None
     try:

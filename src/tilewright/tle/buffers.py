@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from triton.language import core
 
@@ -70,8 +70,7 @@ def allocate(semantic: Any, shape: Any, dtype: Any, scope: str = "smem", layout:
 
 def as_buffer(value: Any) -> Buffer:
     require(isinstance(value, Buffer), "this needs a local buffer", "make one with `tle.gpu.alloc` or `tle.dsa.alloc`")
-    buffer: Buffer = value
-    return buffer
+    return cast(Buffer, value)
 
 
 def require_alike(buffer: Buffer, shape: Sequence[int], dtype: Any, what: str) -> None:

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from triton.language import core
@@ -53,6 +53,10 @@ class device_mesh:
     def size(self) -> int:
         return len(self.physical_ids)
 
+    @property
+    def is_whole(self) -> bool:
+        return (self.shape, self.dim_names) == (self.launch_shape, self.launch_dim_names)
+
     def __getitem__(self, key: Any) -> device_mesh:
         keys = list(key) if isinstance(key, tuple) else [key]
         rest = keys.index(...) if ... in keys else len(keys)
@@ -89,8 +93,7 @@ def launch_on(semantic: Any, mesh: Any) -> device_mesh:
     problem = f"a mesh over {' and '.join(f'`{level}`' for level in sorted(used))} is not supported"
     require(used in ({"block_cluster"}, {"block"}), problem, "a launch has one chip: use `block_cluster` or `block`")
     mark(semantic, "cluster", shape=mesh.launch_shape, whole_grid=used == {"block"})
-    found: device_mesh = mesh
-    return found
+    return cast(device_mesh, mesh)
 
 
 @builtin

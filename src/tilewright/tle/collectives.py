@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from triton.language import core
 
@@ -68,10 +68,7 @@ def _axes(given: Any) -> Axes:
 @builtin
 def sharding(mesh: Any, split: Any = None, partial: Any = None) -> ShardingSpec:
     mesh = plain(mesh)
-    is_whole = isinstance(mesh, device_mesh) and (mesh.shape, mesh.dim_names) == (
-        mesh.launch_shape,
-        mesh.launch_dim_names,
-    )
+    is_whole = isinstance(mesh, device_mesh) and mesh.is_whole
     require(is_whole, "a sharding needs a whole `tle.device_mesh`", "pass the mesh before it is sliced or reshaped")
     found = ShardingSpec(mesh, tuple(map(_axes, plain(split) or ())), _axes(partial))
     used = [mesh.launch_axis(axis) for axis in sum(found.split, found.partial)]
@@ -88,11 +85,10 @@ def make_sharded_tensor(handle: Any, sharding: Any, shape: Any = None) -> Sharde
     return tensor
 
 
-def _sharded(tensor: Any, mesh: device_mesh) -> ShardedTensor:
-    is_fit = isinstance(tensor, ShardedTensor) and tensor.sharding.mesh == mesh
+def _sharded(tensor: Any, mesh: device_mesh | None = None) -> ShardedTensor:
+    is_fit = isinstance(tensor, ShardedTensor) and mesh in (None, tensor.sharding.mesh)
     require(is_fit, "this needs sharded tensors on one mesh", "make them with `tle.make_sharded_tensor`")
-    found: ShardedTensor = tensor
-    return found
+    return cast(ShardedTensor, tensor)
 
 
 def _gather(semantic: Any, tile: Any, axis: int, count: int, dim: int) -> Any:
@@ -128,7 +124,7 @@ def reshard(tensor: Any, spec: Any, _semantic: Any = None) -> ShardedTensor:
 @builtin
 def distributed_dot(a: Any, b: Any, c: Any = None, _semantic: Any = None) -> ShardedTensor:
     """`a @ b + c`, split as `a`'s rows and `b`'s columns are. It is partial if both split the inner dimension alike."""
-    mesh = _sharded(a, getattr(a, "sharding", a).mesh).sharding.mesh
+    mesh = _sharded(a).sharding.mesh
     fits = len(a.shape) == len(_sharded(b, mesh).shape) == 2 and a.shape[1] == b.shape[0]
     require(fits, f"{list(a.shape)} cannot be multiplied by {list(b.shape)}", "pass matrices with one inner size")
     (rows, inner), (other_inner, columns) = a.sharding.splits(2), b.sharding.splits(2)

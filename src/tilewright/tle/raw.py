@@ -47,9 +47,7 @@ class _MlirFunction(JITFunction):  # type: ignore[misc]
         self.operands = {}
         for argument in super().parse().body[0].args.args:
             match argument.annotation:
-                case ast.Subscript(value=marker, slice=ast.Constant(str(kind))) if kind in TYPES or _MEMREF.fullmatch(
-                    kind
-                ):
+                case ast.Subscript(value=marker, slice=ast.Constant(str(kind))) if _is_type(kind):
                     self.operands[argument.arg] = (InOut if ast.unparse(marker).endswith("InOut") else Input)(kind)
                 case _:
                     hint = 'annotate it as `Input["i32"]` or `InOut["memref<?xf32>"]`'
@@ -83,6 +81,10 @@ class _NativeFunction(JITFunction):  # type: ignore[misc]
     @property
     def cache_key(self) -> str:
         return self.primitive
+
+
+def _is_type(text: str) -> bool:
+    return text in TYPES or _MEMREF.fullmatch(text) is not None
 
 
 def _where(function: Any) -> Location:

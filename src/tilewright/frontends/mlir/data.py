@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from xdsl.ir import SSAValue
 
 from tilewright.frontends.mlir import tiles
-from tilewright.frontends.mlir.parsing import DYNAMIC, Name, Op, Refusal
+from tilewright.frontends.mlir.parsing import DYNAMIC, Name, Op
 from tilewright.frontends.mlir.tiles import Local, Tile, View
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dialect import shape_of
@@ -81,9 +82,7 @@ class Data:
             case "splat", [SSAValue() as value, *_]:
                 sizes = self._numbers(result.shape or (), op.operands[1:])
                 return Tile(build.splat(value, tiles.capacity(sizes)), sizes)
-            case "dim", [Tile() | View() | Local() as whole, SSAValue() as dim] if constant_of(dim) in range(
-                len(whole.sizes)
-            ):
+            case "dim", [Tile() | View() | Local() as whole, SSAValue() as dim] if _is_below(dim, len(whole.sizes)):
                 return whole.sizes[int(constant_of(dim) or 0)]
             case "subview" | "extract_slice", [source, *_]:
                 return self._slice(op, source)
@@ -175,6 +174,10 @@ class Data:
         if DYNAMIC in result or math.prod(result) != math.prod(old):
             raise Refusal("a reshape to sizes that are not known", "give the result a static shape")
         return tiles.whole(self.build, self.build.reshape(tile.value, result))
+
+
+def _is_below(value: SSAValue, limit: int) -> bool:
+    return constant_of(value) in range(limit)
 
 
 def argument_view(build: Builder, buffer: SSAValue, shape: Sequence[int]) -> View:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from xdsl.ir import Operation, Region, SSAValue
 
@@ -18,6 +19,11 @@ from tilewright.ir.builder import constant_of
 from tilewright.ir.dialect import dtype_of, shape_of
 from tilewright.ir.dtypes import DType
 from tilewright.ir.launch import Launch
+from tilewright.ir.native import NATIVE
+
+_FLOAT_ATOMICS = {"exchange": "assign", "add": "addf", "min": "minnumf", "max": "maxnumf"}
+_INTEGER_ATOMICS = {"exchange": "assign", "min": "mins", "max": "maxs", "umin": "minu", "umax": "maxu"}
+_INTEGER_ATOMICS |= {name: f"{name}i" for name in ("add", "and", "or", "xor")}
 
 
 def export(launch: Launch) -> str:
@@ -38,6 +44,9 @@ class _Exporter(Writer):
             )
             kind = f"memref<?x{dtype_of(value)}>" if isinstance(value.type, tw.BufferType) else dtype_of(value)
             parameters.append(f"{self.terms[value]}: {kind}")
+        used = {op.primitive.data for op in self.launch.kernel.op.walk() if isinstance(op, tw.ApplyOp)}
+        for name in sorted(used & NATIVE.keys()):
+            self.line(f"func.func private @{name}({listed(['f32'] * NATIVE[name].arity)}) -> f32")
         with self.region(f"func.func @{quoted(self.launch.kernel.name)}({listed(parameters)})"):
             with self.region(f"affine.parallel ({listed(self.ids)}) = (0, 0, 0) to ({listed(self.launch.grid)})"):
                 self._run(self.launch.kernel.op.body, None)
@@ -63,6 +72,8 @@ class _Exporter(Writer):
         match op:
             case tw.ConstantOp():
                 return [self.constant(op.number, dtype, shape)]
+            case tw.ApplyOp() if op.primitive.data in NATIVE:
+                return self.generic(shape, inputs, [dtype], partial(self._call, op.primitive.data))
             case tw.ApplyOp():
                 return [self.apply(op.primitive.data, *inputs, dtype=dtype)]
             case tw.ProgramIdOp():
@@ -120,6 +131,9 @@ class _Exporter(Writer):
                 )
         raise UnsupportedError(f"`{op.name}` has no counterpart in upstream MLIR", tw.location_of(op))
 
+    def _call(self, function: str, *operands: Term) -> list[Term]:
+        return [self.value(f"func.call @{function}({listed(operands)}) : ({types(operands)}) -> f32", DType.F32)]
+
     def _effect(self, template: str) -> Callable[[Term], list[Term]]:
         def emit(term: Term) -> list[Term]:
             self.line(template.replace("{}", term.name, 1))
@@ -149,24 +163,14 @@ class _Exporter(Writer):
         def skip() -> list[Term]:
             return [value] if isinstance(op, tw.LoadOp) else [self.constant(0, value.dtype) for _ in op.results]
 
-        return (
-            access()
-            if constant_of(op.operands[2])
-            else self._if(mask, [self.fresh(value.dtype) for _ in op.results], access, skip)
-        )
+        if constant_of(op.operands[2]):
+            return access()
+        return self._if(mask, [self.fresh(value.dtype) for _ in op.results], access, skip)
 
     def _atomic(self, primitive: str, place: str, value: Term, expected: Sequence[Term]) -> Term:
         assert value.dtype is not None
         if not expected:
-            on_floats = {"add": "addf", "min": "minnumf", "max": "maxnumf"}
-            on_integers = {"min": "mins", "max": "maxs", "umin": "minu", "umax": "maxu"}
-            kind = (
-                "assign"
-                if primitive == "exchange"
-                else on_floats[primitive]
-                if value.dtype.is_float
-                else on_integers.get(primitive, f"{primitive}i")
-            )
+            kind = (_FLOAT_ATOMICS if value.dtype.is_float else _INTEGER_ATOMICS)[primitive]
             where, _, memref = place.partition(" : ")
             return self.value(
                 f"memref.atomic_rmw {kind} {value}, {where} : ({value.type}, {memref}) -> {value.type}", value.dtype
@@ -242,11 +246,9 @@ class _Exporter(Writer):
             self.line(
                 f"scf.yield {typed([self.value(text, c.dtype, shape) for text, c in zip(texts, carried, strict=True)])}"
             )
-        return (
-            results
-            if isinstance(op, tw.ScanOp)
-            else [self.reshape(term, shape_of(op.results[0])) for term in at(results, last)]
-        )
+        if isinstance(op, tw.ScanOp):
+            return results
+        return [self.reshape(term, shape_of(op.results[0])) for term in at(results, last)]
 
     def _for(self, op: tw.ForOp, inputs: list[Term]) -> list[Term]:
         """`scf.for` only counts upwards, so any other loop runs over its bounds times the sign of its step."""

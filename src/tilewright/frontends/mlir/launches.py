@@ -15,8 +15,9 @@ from xdsl.ir import Block, Region, SSAValue
 from tilewright.diagnostics import InputError, Location, UnsupportedError, suggest
 from tilewright.frontends.mlir import tiles
 from tilewright.frontends.mlir.data import argument_view
-from tilewright.frontends.mlir.parsing import DYNAMIC, Function, Name, Op, Refusal, read_functions
-from tilewright.frontends.mlir.translate import Translator, attribute, gathers
+from tilewright.frontends.mlir.parsing import DYNAMIC, Function, Name, Op, read_functions
+from tilewright.frontends.mlir.translate import Translator, gathers
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dtypes import Array
@@ -152,7 +153,7 @@ def _stages(function: Function) -> list[_Stage]:
 def _launch(function: Function, stage: _Stage, arguments: dict[str, Array], symbols: Mapping[str, int]) -> Launch:
     """Adds an array to `arguments` for each result. Scalars and shapes become constants."""
     block = Block()
-    build = Builder(block, attribute(function.location))
+    build = Builder(block, tw.location_attribute(function.location))
     translator = Translator(build, symbols=symbols)
     buffers: dict[str, Argument] = {}
 
@@ -175,7 +176,7 @@ def _launch(function: Function, stage: _Stage, arguments: dict[str, Array], symb
         tiles.store(build, view(key, name), tile)
     build.insert(tw.YieldOp())
     op = tw.KernelOp(function.name, list(buffers), Region(block))
-    op.location = attribute(function.location)
+    op.location = tw.location_attribute(function.location)
     try:
         verify(op)
     except InvalidIR as error:
@@ -191,7 +192,7 @@ def _launch(function: Function, stage: _Stage, arguments: dict[str, Array], symb
 def _spread(translator: Translator, op: Op) -> tuple[int, int, int]:
     """Give each iteration a program. Loops beyond the third share the grid's last axis."""
     build, ranges = translator.build, []
-    build.location = attribute(op.location)
+    build.location = tw.location_attribute(op.location)
     for dim, names in enumerate(zip(*op.groups[:3], strict=True)):
         bounds = [constant_of(translator.scalar(name)) for name in names]
         if None in bounds or not bounds[2] or gathers(op, dim):

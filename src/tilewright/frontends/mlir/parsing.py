@@ -13,24 +13,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tilewright.diagnostics import InputError, Location, UnsupportedError
+from tilewright.diagnostics import InputError, Location
+from tilewright.files import read_text
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir.dtypes import DType
 
 DYNAMIC = -(1 << 63)
 """Stands, in a shape or a list of offsets, for a number that an operand gives."""
 _LOWERING = "builtin.module(inline,func.func(lower-affine,linalg-generalize-named-ops))"
 _TYPE = re.compile(r"(?:(memref|tensor)<(\*x|(?:[\d?]+x)*))?(\w+)(.*)")
-
-
-class Refusal(Exception):
-    """A construct with no counterpart in kernel IR. The translator adds the source line."""
-
-    def __init__(self, construct: str, hint: str) -> None:
-        super().__init__(construct)
-        self.construct, self.hint = construct, hint
-
-    def at(self, location: Location) -> UnsupportedError:
-        return UnsupportedError(f"{self.construct} is not supported", location, hint=self.hint)
 
 
 @dataclass(eq=False)
@@ -110,12 +101,9 @@ def read_functions(path: Path) -> dict[str, Function]:
     """The file's public functions, by name."""
     try:
         ir, passes = (importlib.import_module(f"iree.compiler.{name}") for name in ("ir", "passmanager"))
-        text = _without_log(path.read_text(encoding="utf-8"))
     except ImportError:
         raise InputError("reading MLIR needs `iree-base-compiler`", hint="pip install 'tilewright[mlir]'") from None
-    except (OSError, UnicodeDecodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise InputError(f"cannot read this file: {reason}", Location(str(path))) from None
+    text = _without_log(read_text(str(path)))
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
         try:
@@ -130,11 +118,17 @@ def read_functions(path: Path) -> dict[str, Function]:
     for op in top.regions[0].walk() if top.regions else ():
         if op.name == "func.func" and op.regions and op.attributes.get("sym_visibility") != "private":
             name, body = op.attributes["sym_name"], op.regions[0]
-            header = re.search(rf'func\.func\s+(?:public\s+)?@"?{re.escape(name)}"?\s*\(', text)
-            names = re.findall(r"%([-\w$.]+)\s*:", text[header.end() :]) if header else []
+            names = _parameter_names(text, name)
             names += [f"arg{place}" for place in range(len(names), len(body.args))]
             functions[name] = Function(name, dict(zip(names, body.args, strict=False)), body, op.location)
     return functions
+
+
+def _parameter_names(text: str, function: str) -> list[str]:
+    """MLIR's parser drops them. Comments, such as FileCheck's, may hold the same header."""
+    code = re.sub(r'("(?:[^"\\\n]|\\.)*")|//.*', r"\1", text)
+    header = re.search(rf'func\.func\s+(?:public\s+)?@"?{re.escape(function)}"?\s*\(', code)
+    return re.findall(r"%([-\w$.]+)\s*:", code[header.end() :]) if header else []
 
 
 def _without_log(text: str) -> str:

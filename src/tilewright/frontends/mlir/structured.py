@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from tilewright.frontends.mlir.arithmetic import PRIMITIVES
-from tilewright.frontends.mlir.parsing import Name, Op, Refusal
+from tilewright.frontends.arith import PRIMITIVES
+from tilewright.frontends.mlir.parsing import Name, Op
 from tilewright.frontends.mlir.tiles import MOST_ELEMENTS, Tile, broadcast, valid, where
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import dtype_of, shape_of

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.frontends.mlir.arithmetic import ON_FLOATS, ON_INTEGERS
+from tilewright.frontends.arith import ON_FLOATS, ON_INTEGERS
 from tilewright.ir.dtypes import DType
 from tilewright.ir.primitives import COMPARISONS, CONVERSIONS
 
@@ -146,20 +146,17 @@ class Writer:
             assert dtype is not None
             return self._cast(primitive, last, last.dtype, dtype)
         if primitive in COMPARISONS:
-            signed = primitive in ("lt", "le", "gt", "ge")
-            on_floats, on_integers = (
-                ("une" if primitive == "ne" else f"o{primitive}"),
-                ("su"[last.dtype is DType.BOOL] * signed + primitive),
-            )
-            test = f"cmpf {on_floats}" if last.dtype.is_float else f"cmpi {on_integers}"
+            if last.dtype.is_float:
+                test = "cmpf une" if primitive == "ne" else f"cmpf o{primitive}"
+            else:
+                sign = "u" if last.dtype is DType.BOOL else "s"
+                test = f"cmpi {sign}{primitive}" if primitive in ("lt", "le", "gt", "ge") else f"cmpi {primitive}"
             return self.value(f"arith.{test}, {listed(inputs)} : {last.type}", DType.BOOL, last.shape)
         if primitive == "select":
             return self.value(f"arith.select {listed(inputs)} : {types(inputs[:2])}", last.dtype, last.shape)
         if primitive == "umulhi":
-            self.line(
-                f"arith.mului_extended {listed(inputs)} : {last.type}",
-                halves := [self.fresh(last.dtype, last.shape) for _ in range(2)],
-            )
+            halves = [self.fresh(last.dtype, last.shape) for _ in range(2)]
+            self.line(f"arith.mului_extended {listed(inputs)} : {last.type}", halves)
             return halves[1]
         if not last.dtype.is_float:
             if primitive == "neg":

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from tilewright.frontends.mlir.parsing import Name, Refusal
+from tilewright.frontends.mlir.parsing import Name
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dialect import dtype_of, shape_of

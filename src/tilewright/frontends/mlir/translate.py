@@ -5,25 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Block, Region, SSAValue
 
-from tilewright.diagnostics import Location
-from tilewright.frontends.mlir import arithmetic, tiles
+from tilewright.frontends import arith
+from tilewright.frontends.mlir import tiles
 from tilewright.frontends.mlir.data import Data, Value
-from tilewright.frontends.mlir.parsing import Body, Name, Op, Refusal
+from tilewright.frontends.mlir.parsing import Body, Name, Op
 from tilewright.frontends.mlir.structured import Generic
 from tilewright.frontends.mlir.tiles import Tile
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import constant_of
 from tilewright.ir.dialect import shape_of
 from tilewright.ir.dtypes import DType
 
 _WRITES = ("memref.store", "memref.copy", "memref.atomic_rmw", "bufferization.materialize_in_destination")
-
-
-def attribute(location: Location) -> FileLineColLoc:
-    return FileLineColLoc(StringAttr(location.file), IntAttr(location.line), IntAttr(location.column))
+_EQUAL = 0
+_AS_SIGNED = {f"arith.{name}ui": f"arith.{name}si" for name in ("div", "rem", "ceildiv")}
+"""An index that is read as unsigned is not negative."""
 
 
 def gathers(parallel: Op, dim: int) -> list[Op]:
@@ -34,18 +33,11 @@ def gathers(parallel: Op, dim: int) -> list[Op]:
     body = parallel.regions[0]
 
     def is_first(test: Op | None) -> bool:
-        if (
-            test is None
-            or test.name != "arith.cmpi"
-            or test.attributes["predicate"]
-            or test.operands[0] is not body.args[dim]
-        ):
+        if test is None or test.name != "arith.cmpi" or test.attributes["predicate"] != _EQUAL:
             return False
-        return (
-            (zero := test.operands[1].definer) is not None
-            and zero.name == "arith.constant"
-            and zero.attributes["value"] == 0
-        )
+        counter, other = test.operands[0], test.operands[1].definer
+        is_zero = other is not None and other.name == "arith.constant" and other.attributes["value"] == 0
+        return counter is body.args[dim] and is_zero
 
     guarded = {
         each
@@ -64,7 +56,7 @@ class Translator(Data):
 
     def run(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            self.build.location = attribute(op.location)
+            self.build.location = tw.location_attribute(op.location)
             try:
                 results = self._translate(op, [self.values[name] for name in op.operands])
             except Refusal as refusal:
@@ -76,7 +68,7 @@ class Translator(Data):
         match op.name:
             case "arith.constant":
                 return [self._constant(op)]
-            case _ if dialect in ("arith", "math"):
+            case name if name in arith.OPERATIONS:
                 return [self._compute(op, operands)]
             case "linalg.generic":
                 return self._generic(op, operands)
@@ -85,10 +77,10 @@ class Translator(Data):
             case "scf.if":
                 return self._if(op) if self.mask is None else self._predicate(op, self.mask)
             case "cf.assert":
-                if not constant_of(holds := self.scalar(op.operands[0])):
-                    if self.mask:
-                        holds = build.apply("select", self.mask, tiles.broadcast(build, holds, shape_of(self.mask)), 1)
-                    build.insert(tw.AssertOp(operands=[holds], properties={"text": StringAttr(op.attributes["msg"])}))
+                holds = self.scalar(op.operands[0])
+                if self.mask and not constant_of(holds):
+                    holds = build.apply("select", self.mask, tiles.broadcast(build, holds, shape_of(self.mask)), 1)
+                build.require(holds, op.attributes["msg"])
                 return []
             case "loom.sym":
                 return [build.constant(self.symbols[op.attributes["symbol_ref"]], DType.I32)]
@@ -119,11 +111,10 @@ class Translator(Data):
             if all(user.name == "tensor.reshape" and user.operands[0] is not result for user in result.users):
                 return self.build.constant(0, DType.I32)  # The reshape's own type says the same.
             raise Refusal("a constant tensor of differing values", "pass it as an argument")
-        low, high = (None, None) if result.dtype.is_float else result.dtype.limits
-        if low is not None and high is not None:
-            if result.type == "index" and not low <= number <= high:
+        if not result.dtype.is_float:
+            if result.type == "index" and number != DType.I32.wrapped(number):
                 raise Refusal("an index beyond 32 bits", "use `i64`")
-            number = (number - low) % (high - low + 1) + low
+            number = result.dtype.wrapped(number)
         value = self.build.constant(number, result.dtype, result.shape or ())
         return tiles.whole(self.build, value) if result.kind else value
 
@@ -131,8 +122,12 @@ class Translator(Data):
         inputs = [self.read(operand) for operand in operands]
         shapes = [shape_of(tile.value) for tile in inputs if shape_of(tile.value)]
         shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
-        value = arithmetic.compute(self.build, op, [tiles.broadcast(self.build, tile.value, shape) for tile in inputs])
-        return Tile(value, inputs[-1].sizes) if op.results[0].kind else value
+        name, result = op.name, op.results[0]
+        if result.type == "index":
+            name = _AS_SIGNED.get(name, name)
+        alike = [tiles.broadcast(self.build, tile.value, shape) for tile in inputs]
+        value = arith.compute(self.build, name, alike, result.dtype, op.attributes)
+        return Tile(value, inputs[-1].sizes) if result.kind else value
 
     def _widen(self, tile: Tile, dim: int, rank: int) -> Tile:
         """The broadcast's own operands need not say how far it goes, so it is left to whatever uses the tile."""
@@ -148,7 +143,7 @@ class Translator(Data):
             self.values |= known
             self.mask = mask
             self.run(ops)
-            self.mask, self.build.location = None, attribute(op.location)
+            self.mask, self.build.location = None, tw.location_attribute(op.location)
             return self.scalar
 
         outputs = op.groups[1]

@@ -15,9 +15,10 @@ import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
 from tilewright.frontends.patching import Patches
+from tilewright.frontends.refusal import Refusal
 from tilewright.frontends.triton.arguments import HostTensor, Leaf, as_tensor
 from tilewright.frontends.triton.pointers import Pointer
-from tilewright.frontends.triton.ttir import Op, Refusal, type_of
+from tilewright.frontends.triton.ttir import Op, type_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import LoadOp
 from tilewright.ir.dtypes import Array, DType

@@ -67,8 +67,7 @@ def as_scalar(value: Any, dtype: DType) -> Argument:
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return float(dtype.numpy.type(value))
-    low, high = dtype.limits
-    return (int(value) - low) % (high - low + 1) + low
+    return dtype.wrapped(int(value))
 
 
 def slack(value: Any, array: Array) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from tilewright.ir.dtypes import DType
 
 @translates("tt.assert")
 def _assert(builder: Builder, op: Op, condition: SSAValue) -> None:
-    builder.insert(tw.AssertOp(operands=[condition], properties={"text": StringAttr(op.attributes["message"])}))
+    builder.require(condition, op.attributes["message"])
 
 
 @translates("tt.print")

@@ -83,7 +83,8 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
 
     def get_current_target(self) -> Any:
         """Scripts choose their path by the vendor, and most know only NVIDIA and AMD."""
-        from tilewright.frontends.cuda import CAPABILITY, user_is_asking
+        from tilewright.frontends.cuda import CAPABILITY
+        from tilewright.frontends.placement import user_is_asking
 
         return replace(TARGET, backend="cuda", arch=10 * CAPABILITY[0] + CAPABILITY[1]) if user_is_asking() else TARGET
 
@@ -97,7 +98,7 @@ class TilewrightDriver(DriverBase):  # type: ignore[misc]
     def get_active_torch_device(self) -> Any:
         import torch
 
-        from tilewright.frontends.cuda import user_is_asking
+        from tilewright.frontends.placement import user_is_asking
 
         return torch.device("cuda:0" if user_is_asking() else "cpu")
 

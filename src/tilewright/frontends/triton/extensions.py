@@ -15,8 +15,9 @@ from xdsl.traits import Pure
 
 import tilewright.tle
 from tilewright.frontends.patching import Patches
+from tilewright.frontends.refusal import Refusal
 from tilewright.frontends.triton.pointers import Pointer, Value, start_of
-from tilewright.frontends.triton.ttir import Op, Refusal, type_of
+from tilewright.frontends.triton.ttir import Op, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dtypes import DType

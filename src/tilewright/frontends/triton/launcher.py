@@ -13,7 +13,7 @@ import triton
 
 from tilewright.diagnostics import InputError, UnsupportedError
 from tilewright.frontends.triton.addresses import Addressed, addressed_tensors, hidden_leaves
-from tilewright.frontends.triton.arguments import as_scalar, as_tensor, leaves, slack, widen
+from tilewright.frontends.triton.arguments import adapt, as_scalar, as_tensor, leaves, slack, widen
 from tilewright.frontends.triton.shapes import with_shapes_fixed
 from tilewright.frontends.triton.translate import Source, translate
 from tilewright.ir.dialect import BufferType, dtype_of
@@ -39,7 +39,7 @@ class Launcher:
         """`rest` is two kinds of metadata, two profiling hooks and then every argument, constexprs included."""
         # Libraries that call a compiled kernel themselves may leave the constexprs out, as older Tritons had it.
         names = self.signature if len(rest[4:]) == len(self.signature) else self.variables
-        given = zip(((name, self.signature[name]) for name in names), rest[4:], strict=True)
+        given = zip(((name, self.signature[name]) for name in names), map(adapt, rest[4:]), strict=True)
         flat = [leaf for (name, kind), value in given for leaf in leaves(name, kind, value)]
         driver = triton.runtime.driver.active
         addressed = list(addressed_tensors(flat, list(driver.exposed.values()))) if "tt.int_to_ptr" in ttir else []

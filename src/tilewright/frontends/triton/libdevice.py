@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
+from tilewright.frontends.refusal import Refusal
 from tilewright.frontends.triton.special import SPECIAL
 from tilewright.frontends.triton.terms import Term, copysign, fn, signbit
-from tilewright.frontends.triton.ttir import Refusal
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import dtype_of
 from tilewright.ir.dtypes import DType
@@ -88,9 +88,12 @@ def _count_leading_zeros(x: Term) -> Term:
 
 
 def _scale(x: Term, n: Term) -> Term:
-    """In two steps, since the power alone may overflow where the product does not."""
-    half = n / 2
-    return x * _power(x.constant(2), half) * _power(x.constant(2), n - half)
+    """In three steps, since the power alone may overflow where the product does not."""
+    most = 3 * (1000 if dtype_of(x.value) is DType.F64 else 120)
+    n = fn("max", fn("min", n, most), -most)
+    third = n / 3
+    step = _power(x.constant(2), third)
+    return x * step * step * _power(x.constant(2), n - third * 2)
 
 
 _PRIMITIVES = {

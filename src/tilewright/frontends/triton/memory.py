@@ -8,11 +8,13 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from tilewright.frontends.refusal import Refusal
 from tilewright.frontends.triton.pointers import Descriptor, Pointer, Value, number_of
 from tilewright.frontends.triton.rules import translates
-from tilewright.frontends.triton.ttir import Op, Refusal, type_of
+from tilewright.frontends.triton.shapes import sources
+from tilewright.frontends.triton.ttir import Op, type_of
 from tilewright.ir import dialect as tw
-from tilewright.ir.builder import Builder
+from tilewright.ir.builder import Builder, constant_of
 from tilewright.ir.dialect import dtype_of, shape_of
 from tilewright.ir.dtypes import DType
 
@@ -20,8 +22,7 @@ from tilewright.ir.dtypes import DType
 _ATOMICS = dict(enumerate(("and", "or", "xor", "add", "add", "max", "min", "umax", "umin", "exchange"), start=1))
 _DESCRIPTOR_ATOMICS = {1: "add", 2: "min", 3: "max", 6: "and", 7: "or", 8: "xor"}
 _PAD_WITH_NAN = 2
-# Triton spells a float's atomic maximum as two integer atomics on its bits, one for each sign. So too the minimum.
-_ON_FLOAT_BITS = {"max": "max", "umin": "max", "min": "min", "umax": "min"}
+_EXTREMA = ("max", "min", "umax", "umin")
 
 
 def _targets(builder: Builder, pointer: Pointer, mask: SSAValue | None) -> Iterator[tuple[SSAValue, SSAValue]]:
@@ -133,14 +134,31 @@ def _store(builder: Builder, op: Op, pointer: Pointer, value: Value, mask: SSAVa
         builder.insert(tw.StoreOp(buffer, pointer.offsets, where, _reinterpret(builder, value, dtype_of(buffer))))
 
 
+def _extremum_of_floats(builder: Builder, primitive: str, bits: SSAValue, mask: SSAValue) -> str:
+    """The float atomic that does what an integer one does to floats' bits, whose order is reversed below zero.
+
+    Triton spells a float's atomic maximum as a `max` where the sign bit is clear and a `umin` where it is set, and the
+    minimum likewise. A kernel's own such atomic must keep to values that are not negative.
+    """
+    steps = (op for value in sources([mask]) if isinstance(op := value.owner, tw.ApplyOp))
+    by_sign = any(op.primitive.data == "ushr" and op.inputs[0] is bits for op in steps)
+    if primitive.startswith("u") and (by_sign or (constant_of(bits) or 0) < 0):
+        return "max" if primitive == "umin" else "min"
+    if not by_sign:
+        text = "an integer atomic on a tensor of floats has no negative value (else pass the tensor viewed as integers)"
+        holds = builder.apply("ge", bits, 0)
+        builder.require(holds if constant_of(holds) else builder.apply("select", mask, holds, 1), text)
+    return primitive.removeprefix("u")
+
+
 def _update(builder: Builder, primitive: str, pointer: Pointer, mask: SSAValue | None, *values: SSAValue) -> Value:
     result, dtype = None, dtype_of(values[0])
     for buffer, where in _targets(builder, pointer, mask):
         stored, name = dtype_of(buffer), primitive
         if stored != dtype and (_bits(buffer) != _bits(values[0]) or "exchange" not in primitive):
-            if _bits(buffer) != _bits(values[0]) or not stored.is_float or primitive not in _ON_FLOAT_BITS:
+            if _bits(buffer) != _bits(values[0]) or not stored.is_float or primitive not in _EXTREMA:
                 raise Refusal(f"an atomic {primitive} of {dtype} on a tensor of {stored}", f"pass a tensor of {dtype}")
-            name = _ON_FLOAT_BITS[primitive]
+            name = _extremum_of_floats(builder, primitive, values[0], where)
         operands = [_reinterpret(builder, value, stored) for value in values]
         atomic = builder.insert(tw.AtomicOp(name, buffer, pointer.offsets, where, *operands))
         old = _reinterpret(builder, atomic.result, dtype)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from tilewright.frontends.triton.ttir import Refusal
+from tilewright.frontends.refusal import Refusal
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import shape_of
 from tilewright.ir.dtypes import DType

@@ -35,7 +35,7 @@ def _factors(kernel: Kernel) -> frozenset[str]:
     if not kernel.dynamic:
         return frozenset()
     offsets = (op.offsets for op in kernel.op.walk() if isinstance(op, tw.LoadOp | tw.StoreOp | tw.AtomicOp))
-    factors = _sources(side for value in _sources(offsets) if _is_product(value) for side in _operands(value))
+    factors = sources(side for value in sources(offsets) if _is_product(value) for side in _operands(value))
     return frozenset(name for name in kernel.dynamic if kernel.op.arguments.get(name) in factors)
 
 
@@ -48,7 +48,7 @@ def _operands(value: SSAValue) -> tuple[SSAValue, ...]:
     return tuple(op.operands) if isinstance(op := value.owner, tw.ApplyOp | tw.RearrangeOp | tw.ReshapeOp) else ()
 
 
-def _sources(values: Iterable[SSAValue]) -> set[SSAValue]:
+def sources(values: Iterable[SSAValue]) -> set[SSAValue]:
     """The values, and all that element-wise arithmetic makes them from."""
     found, pending = set(), list(values)
     while pending:

@@ -11,6 +11,7 @@ import numpy as np
 import triton
 
 from tilewright.diagnostics import InputError, TilewrightError
+from tilewright.frontends.triton.arguments import adapt
 from tilewright.frontends.triton.errors import definition_of
 
 
@@ -44,7 +45,7 @@ def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     named = tuner.nargs | kwargs
     dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-    key = (tuner, *(getattr(named.get(name), "shape", None) or named.get(name) for name in tuner.keys), *dtypes)
+    key = (tuner, *(_tuning_key(named.get(name)) for name in tuner.keys), *dtypes)
 
     def run(config: Any) -> Any:
         if config.pre_hook is not None:
@@ -67,6 +68,10 @@ def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
                 _reset(tuner, named | tuned[key].all_kwargs())
     tuner.best_config = tuned[key]
     return run(tuned[key])
+
+
+def _tuning_key(value: Any) -> Any:
+    return tuple(value.shape) if hasattr(adapt(value), "shape") else value
 
 
 def _distinct(configs: Sequence[Any], parameters: Sequence[str]) -> list[Any]:

@@ -10,13 +10,13 @@ from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.traits import Pure
 
+from tilewright.frontends.refusal import Refusal
 from tilewright.frontends.triton import arithmetic, debugging, memory, tiles  # noqa: F401 (they fill the table of rules)
 from tilewright.frontends.triton.addresses import Addressed, pointer_at
 from tilewright.frontends.triton.extensions import Markers, is_marker, note_hint, note_stages
 from tilewright.frontends.triton.pointers import Value, buffers_of, flatten, join, start_of, unflatten
 from tilewright.frontends.triton.rules import RULES
-from tilewright.frontends.triton.tiles import reduce
-from tilewright.frontends.triton.ttir import Body, Name, Op, Refusal, parse_functions, type_of
+from tilewright.frontends.triton.ttir import Body, Name, Op, parse_functions, type_of
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import Builder
 from tilewright.ir.dtypes import DType
@@ -51,7 +51,7 @@ def translate(source: Source) -> tw.KernelOp:
         locate = partial(pointer_at, hidden=body.args[len(arguments) :], tensors=source.addressed)
         _Function(builder, functions, locate, Markers(body)).run(function.regions[0], arguments)
     except Refusal as refusal:
-        raise refusal.at(kernel.location) from None
+        raise refusal.at(tw.location_of(kernel)) from None
     builder.location = kernel.location
     builder.insert(tw.YieldOp())
     return kernel
@@ -129,7 +129,7 @@ class _Function:
         try:
             results = self._dispatch(op, [self.values[operand] for operand in op.operands])
         except Refusal as refusal:
-            raise refusal.at(self.builder.location) from None
+            raise refusal.at(tw.source_location(self.builder.location)) from None
         note_hint(self.builder, op, results)
         self.builder.location = around
         self.values.update(zip(op.results, results, strict=True))
@@ -229,7 +229,7 @@ class _Function:
             raise Refusal("a memory access, assertion or print in a combining function", "move it out of the function")
         combiner, axis = self._finish(block, results, results), op.attributes["axis"]
         if op.name == "tt.reduce":
-            return reduce(self.builder, inputs, axis, combiner)
+            return tiles.reduce(self.builder, inputs, axis, combiner)
         return self.builder.insert(tw.ScanOp(inputs, axis, combiner, reverse=bool(op.attributes["reverse"]))).outputs
 
 

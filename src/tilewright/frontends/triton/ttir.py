@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import triton
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import FileLineColLoc
 
 from tilewright import tle
-from tilewright.diagnostics import UnsupportedError
+from tilewright.frontends.refusal import Refusal
 from tilewright.frontends.triton.origins import original_line
-from tilewright.ir.dialect import source_location
+from tilewright.ir.dialect import location_attribute
 from tilewright.ir.dtypes import DType
 
 _LIBRARIES = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (triton, tle))
@@ -32,17 +31,6 @@ _ARGUMENT = re.compile(r"(%[^\s:]+): (.*?) loc\(")
 _ATTRIBUTE = re.compile(r"(\w+) = (?:array<\w+:?([^>]*)>|(?:dense<|@)?([^\s,>}]+))")
 _COMMA = re.compile(r", (?![^<]*>)")
 _TYPE = re.compile(r"(?:!tt\.tensordesc<)?(?:tensor<)?((?:\d+x)*)(!tt\.ptr<)?(?:[su](?=i))?(\w+)")
-
-
-class Refusal(Exception):
-    """A construct with no counterpart in kernel IR. The translator adds the source line."""
-
-    def __init__(self, construct: str, hint: str) -> None:
-        super().__init__(construct)
-        self.construct, self.hint = construct, hint
-
-    def at(self, location: Attribute) -> UnsupportedError:
-        return UnsupportedError(f"{self.construct} is not supported", source_location(location), hint=self.hint)
 
 
 class Name(NamedTuple):
@@ -152,8 +140,7 @@ class _Reader:
             return self._place(self.aliases[frame[0]])
         if is_library(file := self.strings[int(frame[1])]):
             return None
-        place = original_line(file, int(frame[2]), int(frame[3]))
-        return FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
+        return location_attribute(original_line(file, int(frame[2]), int(frame[3])))
 
 
 def _unescape(text: str) -> str:

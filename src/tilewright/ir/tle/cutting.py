@@ -20,6 +20,7 @@ from tilewright.ir.launch import Launch, Tensor
 from tilewright.ir.passes import run_passes
 from tilewright.ir.text import format_ir
 from tilewright.ir.tle.dialect import Access, MeetOp
+from tilewright.ir.tle.scratch import number_of
 
 _SPILL = "local.spill."
 _SPILL_COST = 2
@@ -112,11 +113,9 @@ def _spill(kernel: tw.KernelOp, at: Operation, name: str, value: SSAValue, grid:
     block, shape, builder = kernel.body.block, shape_of(value), Builder.ahead_of(at, at.location)
     kernel.parameters = ArrayAttr([*kernel.parameters, StringAttr(name)])
     memory = block.insert_arg(tw.BufferType(tw.value_type(_stored(value))), len(block.args))
-    offsets, everywhere = builder.constant(0, DType.I32, shape), builder.constant(1, DType.BOOL, shape)
     places = [builder.splat(builder.insert(tw.ProgramIdOp(axis)).result, shape) for axis in range(3)]
     places += [builder.iota(shape, dim) for dim in range(len(shape))]
-    for place, size in zip(places, (*grid, *shape), strict=True):
-        offsets = builder.apply("add", builder.apply("mul", offsets, size), place)
+    offsets, everywhere = number_of(builder, places, (*grid, *shape)), builder.constant(1, DType.BOOL, shape)
     if saves:
         builder.insert(tw.StoreOp(memory, offsets, everywhere, builder.cast(value, _stored(value), "ucast")))
     else:

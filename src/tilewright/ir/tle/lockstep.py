@@ -85,14 +85,6 @@ def variance(kernel: tw.KernelOp, every: Axes) -> dict[SSAValue, Axes]:
     return found
 
 
-def stack(builder: Builder, parts: Sequence[SSAValue], dim: int, shape: Sequence[int]) -> SSAValue:
-    others = [other for other in range(len(shape)) if other != dim]
-    stacked, *rest = (builder.rearrange(part, others, shape) for part in parts)
-    for place, part in enumerate(rest, 1):
-        stacked = builder.apply("select", builder.apply("eq", builder.iota(shape, dim), place), part, stacked)
-    return stacked
-
-
 class _Widener:
     def __init__(self, builder: Builder, cluster: Sequence[int], kernel: tw.KernelOp, unrolled: bool) -> None:
         self.builder, self.cluster, self.unrolled = builder, cluster, unrolled
@@ -126,9 +118,8 @@ class _Widener:
     def _spread(self, wide: _Wide, axes: Axes, shape: Sequence[int] | None = None) -> list[SSAValue]:
         """The value along more axes. One that was a scalar may also be spread over a tile of `shape`."""
         lead, own = self._lead(axes), shape_of(wide.parts[0])[len(self._lead(wide.axes)) :]
-        dims = [sorted(axes).index(axis) for axis in sorted(wide.axes) if lead] + [
-            len(lead) + d for d in range(len(own))
-        ]
+        dims = [sorted(axes).index(axis) for axis in sorted(wide.axes) if lead]
+        dims += range(len(lead), len(lead) + len(own))
         whole = [*lead, *(own if shape is None else shape)]
         return [self.builder.rearrange(self._part(wide, member), dims, whole) for member in self._members(axes)]
 
@@ -226,8 +217,7 @@ class _Widener:
             lines = [[self._part(own, member) for member in line] for line in places]
             if not isinstance(op, tle.GatherOp):
                 return [reduce(partial(builder.apply, "add"), line) for line in lines]
-            lead = self._lead(own.axes)
-            return [stack(builder, line, len(lead) + op.dim.value.data, [*lead, *shape]) for line in lines]
+            return [builder.stack(line, len(self._lead(own.axes)) + op.dim.value.data) for line in lines]
         axes = own.axes | {axis}
         (value,), place = self._spread(own, axes), sorted(axes).index(axis)
         if not isinstance(op, tle.GatherOp):
@@ -262,10 +252,8 @@ class _Widener:
         with builder.inside(body):
             if differ:
                 trip = _Wide([builder.cast(body.args[0], dtype_of(op.step))])
-                counter, going = (
-                    self._apply("add", start, self._apply("mul", trip, step)),
-                    self._apply("lt", trip, trips),
-                )
+                counter = self._apply("add", start, self._apply("mul", trip, step))
+                going = self._apply("lt", trip, trips)
                 after = self.run(
                     op.body, [_Wide(self._spread(counter, differ), differ), *carried], self._both(active, going)
                 )

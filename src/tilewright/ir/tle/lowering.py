@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from xdsl.dialects.builtin import LocationAttr, StringAttr
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -168,8 +168,8 @@ def _assert_waits(kernel: tw.KernelOp) -> None:
     for op in [op for op in kernel.walk() if isinstance(op, tle.WaitOp)]:
         builder = Builder.ahead_of(op, op.location)
         count = builder.insert(tw.LoadOp(op.buffer, op.offset, builder.constant(1, DType.BOOL), op.target)).result
-        text = StringAttr("the signal comes earlier in the kernel's text than this wait, or along a chain of ranks")
-        builder.insert(tw.AssertOp(operands=[builder.apply("ge", count, op.target)], properties={"text": text}))
+        text = "the signal comes earlier in the kernel's text than this wait, or along a chain of ranks"
+        builder.require(builder.apply("ge", count, op.target), text)
         Rewriter.erase_op(op)
 
 

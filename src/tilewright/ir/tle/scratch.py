@@ -24,7 +24,7 @@ def places_in(builder: Builder, cluster: Sequence[int]) -> list[SSAValue]:
 
 def number_of(builder: Builder, places: Sequence[SSAValue], sizes: Sequence[int]) -> SSAValue:
     """The number of a point of a box, counting along its last axis first."""
-    number = builder.constant(0, DType.I32)
+    number = builder.constant(0, DType.I32, tw.shape_of(places[0]) if places else ())
     for place, size in zip(places, sizes, strict=True):
         number = builder.apply("add", builder.apply("mul", number, size), place)
     return number

@@ -25,7 +25,7 @@ from tilewright.ir.launch import Kernel, Launch, Tensor
 from tilewright.ir.passes import run_passes
 from tilewright.ir.text import format_ir
 from tilewright.ir.tle import dialect as tle
-from tilewright.ir.tle.lockstep import Axes, stack, variance
+from tilewright.ir.tle.lockstep import Axes, variance
 from tilewright.ir.tle.scratch import as_arguments, make_scratch, number_of, own_rank, places_in
 
 Size = tuple[int, int]
@@ -152,9 +152,8 @@ def _exchange_through_buffers(kernel: tw.KernelOp, cluster: Sequence[int]) -> No
         top = Builder(kernel.body.block, op.location, kernel.body.block.first_op)
         own = top.insert(tle.AllocOp.of([], [kind], number=number, shape=shape or (1,), scope="smem", layout=())).result
         builder = Builder.ahead_of(op, op.location)
-        offsets, everywhere = builder.constant(0, DType.I32, shape), builder.constant(1, DType.BOOL, shape)
-        for dim, size in enumerate(shape):
-            offsets = builder.apply("add", builder.apply("mul", offsets, size), builder.iota(shape, dim))
+        offsets = number_of(builder, [builder.iota(shape, dim) for dim in range(len(shape))], shape)
+        everywhere = builder.constant(1, DType.BOOL, shape)
         builder.insert(tw.StoreOp(own, offsets, everywhere, op.input))
         builder.insert(tle.BarrierOp.of(members=()))
         places, parts = places_in(builder, cluster), list[SSAValue]()
@@ -164,7 +163,7 @@ def _exchange_through_buffers(kernel: tw.KernelOp, cluster: Sequence[int]) -> No
             parts.append(builder.insert(tw.LoadOp(peer, offsets, everywhere, builder.constant(0, dtype, shape))).result)
         builder.insert(tle.BarrierOp.of(members=()))
         if isinstance(op, tle.GatherOp):
-            Rewriter.replace_op(op, [], [stack(builder, parts, op.dim.value.data, tw.shape_of(op.result))])
+            Rewriter.replace_op(op, [], [builder.stack(parts, op.dim.value.data)])
         else:
             Rewriter.replace_op(op, [], [reduce(partial(builder.apply, "add"), parts)])
 
