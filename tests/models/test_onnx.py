@@ -79,6 +79,16 @@ def test_the_first_node_tests_of_seventy_operators():
     assert len(passed) >= 70
 
 
+def test_a_negative_pad_crops_first(command, tmp_path, monkeypatch):
+    """The values are ONNX Runtime's. PyTorch would wrap round to the elements that are cropped."""
+    monkeypatch.chdir(tmp_path)
+    graph = 'crop (float[5] x) => (float[5] y) <int64[2] pads = {2, -2}> { y = Pad <mode = "wrap"> (x, pads) }'
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> {graph}'), "model.onnx")
+    np.savez("in.npz", x=np.float32([1, 2, 3, 4, 5]))
+    assert command("--machine reference --outputs out.npz")[0] == 0
+    assert np.load("out.npz")["y"].tolist() == [2, 3, 1, 2, 3]
+
+
 def test_the_command_runs_a_model_and_shows_each_layer(network, command):
     status, errors = command("--outputs out.npz --json run.json --top-k 1")
     assert status == 0 and "[1/6] features" in errors

@@ -28,7 +28,7 @@ def compare(model, *inputs, machine="reference", tolerance=1e-5):
     expected = model(*inputs)
     with tw.simulate(machine, top_k=1) as run:
         result = torch.compile(model, backend="tilewright", fullgraph=True)(*inputs)
-    torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance)
+    torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
     return run
 
 
@@ -69,6 +69,38 @@ def assorted(x, index):
 
 def test_assorted_operators():
     compare(assorted, torch.randn(6, 10), torch.tensor([4, 0, -1]))
+
+
+def edges(special, small, image):
+    scalar, steps, stacked = special[0], torch.arange(-4.0, 8), image.view(1, 1, 2, 2, 9)
+    return [
+        special.sign(),
+        special.argmax(),
+        *special.min(0),
+        *(steps // divisor for divisor in (0.1, 2, special[:, None], 0)),
+        small < 300,
+        small + 200,
+        (small > 0).sign(),
+        F.avg_pool2d((image * 9).long(), 2),
+        F.pad(image, (2, -2, -1, 1), "reflect"),
+        F.pad(stacked, (5, -9, 0, 0, 0, 0), "replicate"),
+        torch.cat([image[:0], image[:0, :1], torch.tensor([])], 1),
+        scalar.cumsum(0) + scalar.flip(0) + scalar.gather(0, torch.tensor(0)),
+        scalar.index_select(0, torch.tensor([0])),
+    ]
+
+
+def test_the_edges_of_operators():
+    special = torch.tensor([0.7, torch.inf, -torch.inf, torch.nan, -3])
+    compare(edges, special, torch.tensor([-7, 0, 50, 100], dtype=torch.int8), torch.randn(1, 2, 3, 6))
+
+
+def test_layers_that_pytorch_spells_with_strides():
+    model = nn.Sequential(nn.GroupNorm(2, 4), nn.Conv2d(4, 6, 1), nn.AdaptiveAvgPool2d(1))
+    model[0].weight.normal_(), model[0].bias.normal_()
+    compare(model, torch.randn(2, 4, 3, 3).to(memory_format=torch.channels_last))
+    with pytest.raises(tw.TilewrightError, match="as_strided"):
+        compare(lambda x: x.T.as_strided([2], [1]) + 1, torch.randn(3, 3))
 
 
 @pytest.mark.parametrize(("machine", "tolerance"), [("wormhole", 5e-3), ("fusion-fp", 1e-5)])

@@ -281,7 +281,11 @@ class Reduce(Term):
 
 
 def const(value: float, dtype: DType) -> Term:
-    return Const(dtype, float(value) if dtype.is_float else int(value))
+    """An integer wraps round to fit its type."""
+    if dtype.is_float:
+        return Const(dtype, float(value))
+    low, high = dtype.limits
+    return Const(dtype, int(bool(value)) if dtype is DType.BOOL else (int(value) - low) % (high - low + 1) + low)
 
 
 def apply(primitive: str, *operands: Operand) -> Term:

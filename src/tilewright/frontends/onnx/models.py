@@ -11,13 +11,10 @@ from google.protobuf.message import DecodeError
 from onnx import helper, inliner, version_converter
 
 from tilewright.diagnostics import InputError, Location, UnsupportedError, suggest
-from tilewright.frontends.onnx.translate import Translator
+from tilewright.frontends.onnx.translate import OLDEST_OPSET, Translator, opset_of
 from tilewright.graph.model import Model, Style
 from tilewright.ir.dtypes import Array
 from tilewright.ir.launch import Device
-
-_OLDEST_OPSET = 13
-"""Older models are converted by ONNX's own converter."""
 
 
 def load_model(path: Path) -> onnx.ModelProto:
@@ -43,13 +40,13 @@ def run_model(
 
 
 def _modernised(model: onnx.ModelProto, where: Location) -> onnx.ModelProto:
-    version = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), _OLDEST_OPSET)
+    version = opset_of(model)
     try:
         model = inliner.inline_local_functions(model) if model.functions else model
-        return version_converter.convert_version(model, _OLDEST_OPSET) if version < _OLDEST_OPSET else model
+        return version_converter.convert_version(model, OLDEST_OPSET) if version < OLDEST_OPSET else model
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         message = f"ONNX cannot bring this model of opset {version} up to date"
-        hint = f"export it with opset {_OLDEST_OPSET} or later, and without functions"
+        hint = f"export it with opset {OLDEST_OPSET} or later, and without functions"
         raise UnsupportedError(message, where, notes=[str(error).strip()], hint=hint) from None
 
 

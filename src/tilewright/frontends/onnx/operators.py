@@ -167,6 +167,9 @@ def _split(x: Node, split: Ints | None = None, axis: int = 0, num_outputs: int =
 def _pad(x: Node, pads: Ints, value: Array | None = None, axes: Ints | None = None, mode: str = "constant") -> Node:
     dims = [x.dim(axis) for axis in axes or range(x.rank)]
     widths = dict(zip(dims, zip(pads[: len(dims)], pads[len(dims) :], strict=True), strict=True))
+    for dim, (before, after) in widths.items() if mode != "constant" else ():  # ONNX crops before it pads.
+        x = shapes.take_slice(x, dim, slice(max(-before, 0), min(after, 0) or None))
+        widths[dim] = max(before, 0), max(after, 0)
     return shapes.pad(x, [widths.get(dim, (0, 0)) for dim in range(x.rank)], mode, 0 if value is None else value.item())
 
 
@@ -215,12 +218,16 @@ def _arg_extremum(primitive: str) -> Operator:
 
 _REDUCTIONS = {"ReduceSum": "add", "ReduceProd": "mul", "ReduceMax": "maximum", "ReduceMin": "minimum"}
 OPERATORS |= {name: _reduction(partial(reductions.reduce_dims, ours)) for name, ours in _REDUCTIONS.items()}
-OPERATORS |= {"ReduceMean": _reduction(reductions.mean), "ArgMax": _arg_extremum("max"), "ArgMin": _arg_extremum("min")}
+OPERATORS |= {"ArgMax": _arg_extremum("maximum"), "ArgMin": _arg_extremum("minimum")}
+OPERATORS["ReduceMean"] = _reduction(reductions.mean)
 
 
 @_operator("ReduceLogSumExp")
 @_reduction
 def _log_sum_exp(x: Node, axes: Ints, keep: bool) -> Node:
+    if not x.dtype.is_float:
+        raise UnsupportedError("integers")
+
     def finite(peak: Term) -> Term:
         return select(p.absolute(peak) < math.inf, peak, 0)
 
@@ -346,4 +353,5 @@ def _average_pool(
     strides: Ints = (1,),
 ) -> Node:
     slides = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    # ONNX's own tests count what `ceil_mode` adds as padding. ONNX Runtime and PyTorch do not.
     return windows.average_pool(x, slides, False, math.prod(kernel_shape) if count_include_pad else None)

@@ -20,11 +20,21 @@ Scope = dict[str, Node | None]
 """None stands for a value that could not be translated."""
 
 
+_STANDARD = ("", "ai.onnx")
+"""The two names of the domain of ONNX's own operators."""
+OLDEST_OPSET = 13
+"""Older models are first converted, by ONNX's own converter."""
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((each.version for each in model.opset_import if each.domain in _STANDARD), OLDEST_OPSET)
+
+
 class Translator:
     def __init__(self, model: onnx.ModelProto, arrays: Mapping[str, Array], where: Location) -> None:
         self.inputs: dict[Node, Array] = {}
         self._graph, self._arrays, self._where, self._refusals = model.graph, arrays, where, Refusals()
-        self._opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
+        self._opset = opset_of(model)
 
     def translate(self) -> dict[str, Node]:
         scope: Scope = {}
@@ -80,7 +90,7 @@ class Translator:
         scope.update((name, results[n] if n < len(results) else None) for n, name in enumerate(op.output) if name)
 
     def _schema(self, op: onnx.NodeProto) -> defs.OpSchema:
-        if op.domain not in ("", "ai.onnx") or not defs.has(op.op_type, self._opset):
+        if op.domain not in _STANDARD or not defs.has(op.op_type, self._opset):
             raise UnsupportedError(f"the domain `{op.domain}`" * bool(op.domain))
         schema = defs.get_schema(op.op_type, self._opset)
         if not (op.op_type in (*OPERATORS, "If") or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]

@@ -66,13 +66,8 @@ class _Compiled:
     ) -> None:
         """The graph's first results are the new contents of the arguments at `changed`."""
         self._boxed_call = True  # Tells PyTorch to pass the arguments as one list.
-        self._module, self._weights, self._changed, self._names, self._machine = (
-            module,
-            weights,
-            changed,
-            names,
-            machine,
-        )
+        self._module, self._names, self._machine = module, names, machine
+        self._weights, self._changed = weights, changed
         self._models: OrderedDict[tuple[Any, ...], _Specialised] = OrderedDict()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:

@@ -59,6 +59,7 @@ ELEMENTWISE: dict[str, Callable[..., Term]] = {
     "clamp": _clamp,
     "hardtanh": lambda x, low=None, high=None: _clamp(x, low or const(-1, x.dtype), high or const(1, x.dtype)),
     "leaky_relu": lambda x, slope=0.01: select(x > 0, x, x * slope),
+    "sign": lambda x: select(x > 0, const(1, x.dtype), select(x < 0, const(-1, x.dtype), 0)),
     "gelu": p.gelu,
     "fmax": partial(apply, "max"),
     "fmin": partial(apply, "min"),
@@ -96,7 +97,7 @@ def _arg_extremum(primitive: str, x: Node, dim: int | None = None, keepdim: bool
 def _extremum(primitive: str, x: Node, dim: Node | int | None = None, keepdim: bool = False) -> Any:
     if isinstance(dim, Node):
         raise UnsupportedError("two tensors")
-    best = reductions.reduce_dims(f"{primitive}imum", x, _dims(x, dim), keepdim)
+    best = reductions.reduce_dims(primitive, x, _dims(x, dim), keepdim)
     return best if dim is None else (best, _arg_extremum(primitive, x, dim, keepdim))
 
 
@@ -132,6 +133,14 @@ def _index(x: Node, indices: Sequence[Node | None]) -> Node:
     return shapes.take(shapes.permute(x, [*dims, *(dim for dim in range(x.rank) if dim not in dims)]), given)
 
 
+def _index_select(x: Node, dim: int, index: Node) -> Node:
+    return shapes.take(x, [shapes.reshape(index, [-1])], dim, wraps=False) if x.rank else x
+
+
+def _gather(x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Node:
+    return shapes.take_along(x, index, dim) if x.rank else shapes.expand(x, index.shape)
+
+
 def _index_put(x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool = False) -> Node:
     (dim, index), *others = [(dim, index) for dim, index in enumerate(indices) if index]
     if others or accumulate or index.rank != 1 or index.dtype is DType.BOOL:
@@ -140,7 +149,7 @@ def _index_put(x: Node, indices: Sequence[Node | None], values: Node, accumulate
 
 
 def _flip(x: Node, dims: Ints) -> Node:
-    return _flip(shapes.take_slice(x, dims[0], slice(None, None, -1)), dims[1:]) if dims else x
+    return _flip(shapes.take_slice(x, dims[0], slice(None, None, -1)), dims[1:]) if dims and x.rank else x
 
 
 def _pad(mode: str, x: Node, pads: Ints, value: float = 0) -> Node:
@@ -217,8 +226,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), windows.adaptive_average_pool),
     **{name: _reduction(ours) for name, ours in {"sum": "add", "prod": "mul", "any": "max", "all": "min"}.items()},
     **{f"a{name}": _reduction(f"{name}imum") for name in ("max", "min")},
-    **{name: partial(_extremum, name) for name in ("max", "min")},
-    **{f"arg{name}": partial(_arg_extremum, name) for name in ("max", "min")},
+    **{name: partial(_extremum, f"{name}imum") for name in ("max", "min")},
+    **{f"arg{name}": partial(_arg_extremum, f"{name}imum") for name in ("max", "min")},
     **{f"max_pool{rank}d_with_indices": partial(_max_pool, rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d": partial(_average_pool, rank) for rank in (2, 3)},
     **{f"reflection_pad{rank}d": partial(_pad, "reflect") for rank in (1, 2, 3)},
@@ -235,6 +244,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "where": lambda mask, a, b, *, result: pointwise(select, mask, p.cast(a, result), p.cast(b, result)),
     "permute": shapes.permute,
     "expand": _expand,
+    "as_strided": shapes.strided,
     "broadcast_in_dim": _broadcast_in_dim,
     "squeeze": lambda x, dim=None: shapes.squeeze(x, [dim] if isinstance(dim, int) else dim),
     "unsqueeze": lambda x, dim: shapes.unsqueeze(x, [dim]),
@@ -251,10 +261,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "repeat": shapes.tile,
     "flip": _flip,
     "embedding": lambda table, indices, *_: shapes.take(table, [indices], wraps=False),
-    "index_select": lambda x, dim, index: shapes.take(x, [shapes.reshape(index, [-1])], dim, wraps=False),
+    "index_select": _index_select,
     "index": _index,
     "index_put": _index_put,
-    "gather": lambda x, dim, index, sparse_grad=False: shapes.take_along(x, index, dim),
+    "gather": _gather,
     "mean": lambda x, dim=None, keepdim=False, *, result, dtype=None: reductions.mean(
         p.cast(x, result), _dims(x, dim), keepdim
     ),

@@ -80,11 +80,19 @@ def _call(op: Any, name: str, operands: Sequence[Any], named: dict[str, Any], is
         raise UnsupportedError(f"`{unknown}`")
     if op.target is torch.ops.aten.view.dtype:
         raise UnsupportedError("")
+    if name == "as_strided" and not _sees_only_elements(op.args[0].meta["val"], *operands):
+        raise UnsupportedError("a view of more than a contiguous tensor's own elements")
     if name in OPERATORS:
         results = function(*operands, **named, **({"result": dtypes[0]} if "result" in parameters else {}))
     else:
         results = elementwise(partial(function, **named), operands, _promoted(op, name, dtypes[0]), dtypes[0])
     return cast(results, dtypes[0]) if isinstance(results, Node) else list(map(cast, results, dtypes))
+
+
+def _sees_only_elements(example: Any, x: Node, shape: Sequence[int], strides: Sequence[int], *offset: Any) -> bool:
+    """Strides and offsets count places in PyTorch's storage, of which the graph knows nothing."""
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return example.is_contiguous() and not offset and last < x.size
 
 
 def _promoted(op: Any, name: str, result: DType) -> DType:

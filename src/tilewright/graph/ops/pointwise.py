@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.diagnostics import InputError
 from tilewright.graph.nodes import Node, Shape, compute
-from tilewright.graph.terms import Operand, Term, apply, const, select, widened
+from tilewright.graph.terms import Const, Operand, Term, apply, const, select, widened
 from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr
 
@@ -84,14 +84,25 @@ def round_to_even(x: Term) -> Term:
     return select((x - below > 0.5) + equal(x - below, 0.5) * is_odd, below + 1, below)
 
 
+def _opposes(rest: Term, divisor: Term) -> Term:
+    return apply("ne", rest, 0) * apply("xor", rest < 0, divisor < 0)
+
+
 def remainder(a: Term, b: Term) -> Term:
     """With the sign of the divisor."""
     rest = apply("rem", a, b)
-    return select(apply("ne", rest, 0) * apply("xor", rest < 0, b < 0), rest + b, rest)
+    return select(_opposes(rest, b), rest + b, rest)
 
 
 def floor_divide(a: Term, b: Term) -> Term:
-    return floor(a / b) if a.dtype.is_float else (a - remainder(a, b)) / b
+    """As Python's: `1 // 0.1` is 9, although `1 / 0.1` rounds to 10. A power of two divides without rounding."""
+    if not a.dtype.is_float:
+        return (a - remainder(a, b)) / b
+    if isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5:
+        return floor(a / b)
+    rest = apply("rem", a, b)
+    quotient = round_to_even((a - rest) / b)
+    return select(equal(b, 0), a / b, select(_opposes(rest, b), quotient - 1, quotient))
 
 
 def power(x: Node, exponent: Node | float) -> Node:

@@ -81,6 +81,7 @@ def softmax(x: Node, dim: int, logarithm: bool = False) -> Node:
 
 
 def arg_extremum(primitive: str, x: Node, dim: int, keep: bool, last: bool = False) -> Node:
+    """`primitive` is `maximum` or `minimum`, so a NaN beats every number."""
     best, dim = reduce_dims(primitive, x, [dim], True), x.dim(dim)
 
     def place(at: Sequence[Expr]) -> Term:
@@ -92,6 +93,8 @@ def arg_extremum(primitive: str, x: Node, dim: int, keep: bool, last: bool = Fal
 
 def cumulative_sum(x: Node, dim: int, exclusive: bool = False, reverse: bool = False) -> Node:
     """Each element sums for itself, so the work is quadratic in the length."""
+    if not x.rank:
+        return x
     other = Axis(x.shape[dim := x.dim(dim)])
 
     def element(at: Sequence[Expr]) -> Term:
@@ -139,13 +142,9 @@ def add(a: Node, b: Node) -> Node:
 
 def gemm(a: Node, b: Node, addend: Node | None, alpha: float = 1, beta: float = 1) -> Node:
     product = matmul(a, b)
-    if addend and beta:
-        return (
-            add(product, addend)
-            if alpha == beta == 1
-            else pointwise(lambda p, c: p * alpha + c * beta, product, addend)
-        )
-    return product if alpha == 1 else pointwise(lambda p: p * alpha, product)
+    if not (addend and beta):
+        return product if alpha == 1 else pointwise(lambda p: p * alpha, product)
+    return add(product, addend) if alpha == beta == 1 else pointwise(lambda p, c: p * alpha + c * beta, product, addend)
 
 
 def weighted_by_softmax(scores: Node, values: Node, empty_rows_are_zero: bool = False) -> Node:
@@ -164,9 +163,8 @@ def weighted_by_softmax(scores: Node, values: Node, empty_rows_are_zero: bool = 
     # Without tiles, what a whole row shares is stored, since loops would compute it for every element.
     peaks = reduce_dims("max", cast(scores, wide), [-1], True)
     floor = _LOWEST if empty_rows_are_zero else -math.inf
-    totals = reduce_dims(
-        "add", pointwise(lambda s, p: exp(s - maximum(p, floor)), scores, peaks, dtype=wide), [-1], True
-    )
+    weights = pointwise(lambda s, p: exp(s - maximum(p, floor)), scores, peaks, dtype=wide)
+    totals = reduce_dims("add", weights, [-1], True)
     result = compute(shape, lambda at: formula(at, peaks.broadcast_at(at), totals.broadcast_at(at)), formula)
     result.absorbs = scores
     return result

@@ -52,6 +52,12 @@ def transposed(x: Node) -> Node:
     return permute(x, [*range(x.rank - 2), -1, -2])
 
 
+def strided(x: Node, shape: Sequence[int], strides: Sequence[int]) -> Node:
+    """Elements that lie some steps apart in row-major order."""
+    flat = reshape(x, [-1])
+    return compute(shape, lambda at: flat[sum((i * step for i, step in zip(at, strides, strict=True)), Expr())])
+
+
 def expand(x: Node, shape: Sequence[int]) -> Node:
     sizes = common_shape(x.shape, tuple(shape))
     return x if sizes == x.shape else compute(sizes, x.broadcast_at)
@@ -88,10 +94,12 @@ def split(x: Node, sizes: Sequence[int], dim: int) -> list[Node]:
 
 
 def concatenate(parts: Sequence[Node], dim: int) -> Node:
-    parts = [part for part in parts if part.size] or parts[-1:]
+    """An empty vector goes with parts of any shape, as in PyTorch."""
+    parts = [part for part in parts if part.shape != (0,)] or parts[:1]
     dim = parts[0].dim(dim)
     if len({(*resized(part, dim), part.rank) for part in parts}) > 1:
         raise InputError(f"the shapes {', '.join(str(part.shape) for part in parts)} differ outside dimension {dim}")
+    parts = [part for part in parts if part.shape[dim]] or parts[:1]
     if len(parts) > 4:
         return concatenate([concatenate(parts[i : i + 4], dim) for i in range(0, len(parts), 4)], dim)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
@@ -132,11 +140,9 @@ _EDGES: dict[str, Callable[[Expr, int], Expr]] = {
 
 
 def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0) -> Node:
+    """A negative width crops what the other side's padding has made."""
     if mode not in _EDGES:
         raise UnsupportedError(f"padding by `{mode}`")
-    for dim, (before, after) in enumerate(widths if mode != "constant" else ()):
-        x = take_slice(x, dim, slice(max(-before, 0), min(after, 0) or None))
-    widths = widths if mode == "constant" else [(max(before, 0), max(after, 0)) for before, after in widths]
     dims = list(zip(x.shape, widths, strict=True))
 
     def element(at: Sequence[Expr]) -> Term:

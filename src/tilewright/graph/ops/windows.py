@@ -204,6 +204,8 @@ def average_pool(x: Node, slides: Sequence[Window], count_padding: bool, divisor
     totals, counts = _pool(x, slides, "add", move), _pool(ones, counted, "add", move)
     for dim, size in enumerate(totals.shape[-len(slides) :]):
         counts = shapes.take_slice(counts, dim, slice(size))
+    if not x.dtype.is_float:
+        return pointwise(lambda total, count: total / (divisor or count), totals, counts)
     return pointwise(lambda total, count: total * (1 / (divisor or count)), totals, counts, dtype=x.dtype)
 
 
