@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.gcc import on_device, with_gcc
+from tilewright.cgra.loops.lift import lift
+from tilewright.cgra.loops.nest import Body
 from tilewright.cgra.target import CgraExecutable, CgraTarget
 from tilewright.frontends.c import Source
 from tilewright.ir.launch import Launch
@@ -33,6 +38,27 @@ class Recorder:
 
     def matches_gcc(self, source: Source) -> bool:
         return on_device(source, self) == with_gcc(source)
+
+
+def replays(launch: Launch, executables: Iterable[CgraExecutable]) -> Iterator[tuple[Result, bytes]]:
+    """Run a launch with each in turn, from the same contents. Yields its result, and the bytes that it left."""
+    views = [launch.contents(memory) for memory in launch.memories if memory.written]
+    before = [view.copy() for view in views]
+    for executable in executables:
+        for view, old in zip(views, before, strict=True):
+            np.copyto(view, old)
+        yield executable.run(launch, Effects.ALL), b"".join(view.tobytes() for view in views)
+
+
+def loops_of(source: Source) -> Body:
+    """The statements of a program's last launch. Nothing runs on a fabric."""
+
+    class Lifting:
+        def run(self, launch: Launch) -> None:
+            self.body = lift(launch, reassociates=False).body
+
+    on_device(source, device := Lifting())
+    return device.body
 
 
 def examples() -> list[Source]:

@@ -10,15 +10,13 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
-
+from benchmarks.cgra.device import replays
 from benchmarks.random_c import agrees, random_program
 from tilewright.cgra.target import CgraTarget
 from tilewright.diagnostics import TilewrightError
 from tilewright.ir.launch import Launch
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import load_fabric
-from tilewright.target import Effects
 
 
 def random_fabric(seed: int, base: str) -> Fabric:
@@ -62,13 +60,8 @@ class Jury:
     dissent: list[int] = field(default_factory=list)
 
     def run(self, launch: Launch) -> None:
-        views = [launch.contents(memory) for memory in launch.memories if memory.written]
-        before, outcomes = [view.copy() for view in views], []
-        for fabric in reversed(self.fabrics):
-            for view, old in zip(views, before, strict=True):
-                np.copyto(view, old)
-            CgraTarget(fabric).compile(launch).run(launch, Effects.ALL)
-            outcomes.insert(0, [view.tobytes() for view in views])
+        executables = (CgraTarget(fabric).compile(launch) for fabric in reversed(self.fabrics))
+        outcomes = [left for _, left in replays(launch, executables)][::-1]
         self.dissent += [place for place, outcome in enumerate(outcomes) if outcome != outcomes[0]]
 
 

@@ -11,9 +11,11 @@ import sys
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 
 import numpy as np
 
+from benchmarks.cgra.device import replays
 from benchmarks.random_c import agrees
 from tilewright.cgra.backend import Backend, Piece
 from tilewright.cgra.compiler import compile_pieces
@@ -26,7 +28,6 @@ from tilewright.cgra.target import CgraExecutable
 from tilewright.cgra.transform.band import Schedule
 from tilewright.cgra.transform.structures import bands_in, parts_of, structures_of, transformed
 from tilewright.machine.files import load_fabric
-from tilewright.target import Effects
 
 _SIDE = 26
 
@@ -103,18 +104,13 @@ class Scrambler:
     dissents: bool = False
 
     def run(self, launch):
-        views = [launch.contents(memory) for memory in launch.memories if memory.written]
-        before, outcomes, nest = [view.copy() for view in views], set(), lift(launch, reassociates=False)
-        structures = list(structures_of(nest.body, EVERY_FEATURE))
-        for turn in range(self.count):
-            for view, old in zip(views, before, strict=True):
-                np.copyto(view, old)
-            self._executable(launch, nest, structures[turn % len(structures)]).run(launch, Effects.ALL)
-            self.drawn["fused or distributed"] += turn % len(structures) > 0
-            outcomes.add(b"".join(view.tobytes() for view in views))
-        self.dissents |= len(outcomes) > 1
+        nest = lift(launch, reassociates=False)
+        bodies = list(islice(cycle(structures_of(nest.body, EVERY_FEATURE)), self.count))
+        self.drawn["fused or distributed"] += sum(body is not nest.body for body in bodies)
+        executables = (self._executable(nest, body) for body in bodies)
+        self.dissents |= len({left for _, left in replays(launch, executables)}) > 1
 
-    def _executable(self, launch, nest, body):
+    def _executable(self, nest, body):
         changes = {"scratchpad": {"bank_bytes": self.random.choice([256, 1024, 16384])}}
         netlist = netlist_of(load_fabric("fusion-fp").changed(changes))
         backend, pieces, kept = Backend(netlist, Search(), "loops", None), [], list(defined(body))

@@ -15,10 +15,9 @@ import moocore
 import numpy as np
 import optuna
 
-from benchmarks.gcc import on_device
+from benchmarks.cgra.device import loops_of
 from benchmarks.polybench import programs
 from tilewright.cgra.features import EVERY_FEATURE
-from tilewright.cgra.loops.lift import lift
 from tilewright.cgra.netlist import netlist_of
 from tilewright.cgra.transform.model import Model
 from tilewright.cgra.transform.pareto import explore, factors_of, front, orders_of
@@ -27,11 +26,6 @@ from tilewright.machine.files import load_fabric
 
 _POPULATION = 20
 _NEARLY = 0.99
-
-
-class Lifting:
-    def run(self, launch):
-        self.body = lift(launch, reassociates=False).body
 
 
 def hypervolume(estimates, worst):
@@ -74,10 +68,8 @@ def main() -> None:
     for name, source in programs(options.folder, "SMALL").items():
         if name not in (options.only or [name]):
             continue
-        on_device(source, device := Lifting())
-        bands = [
-            each for each in bands_in(list(structures_of(device.body, EVERY_FEATURE))[-1], {}) if not each[0].around
-        ]
+        *_, distributed = structures_of(loops_of(source), EVERY_FEATURE)
+        bands = [(band, means) for band, means in bands_in(distributed, {}) if not band.around]
         band, means = max(bands, key=lambda each: np.prod(each[1]), default=(None, ()))
         if len(means) < 3:
             continue

@@ -12,14 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 
-import numpy as np
-
+from benchmarks.cgra.device import replays
 from benchmarks.gcc import on_device, with_gcc
 from benchmarks.polybench import programs
 from tilewright.cgra.features import Feature
 from tilewright.cgra.target import CgraTarget
 from tilewright.machine.files import load_fabric
-from tilewright.target import Effects
 
 STEPS = (Feature.TILING, Feature.FLOW, Feature.INTERCHANGE, Feature.FUSION, Feature.DISTRIBUTION, Feature.UNROLLING)
 DENSE = ("gemm", "2mm", "3mm", "doitgen", "symm", "syrk", "syr2k", "trmm")
@@ -35,16 +33,15 @@ class Ladder:
     compile_seconds: float = 0.0
 
     def run(self, launch):
-        views = [launch.contents(memory) for memory in launch.memories if memory.written]
-        before = [view.copy() for view in views]
-        for count in range(1, len(STEPS) + 1):
-            for view, old in zip(views, before, strict=True):
-                np.copyto(view, old)
-            start = time.process_time()
-            executable = CgraTarget(load_fabric("fusion-fp"), features=frozenset(STEPS[:count])).compile(launch)
-            self.compile_seconds = time.process_time() - start
-            self.cycles.append(executable.run(launch, Effects.ALL).cycles)
-            self.outcomes.add(b"".join(view.tobytes() for view in views))
+        for result, left in replays(launch, (self._compile(launch, count + 1) for count in range(len(STEPS)))):
+            self.cycles.append(result.cycles)
+            self.outcomes.add(left)
+
+    def _compile(self, launch, count):
+        start = time.process_time()
+        executable = CgraTarget(load_fabric("fusion-fp"), features=frozenset(STEPS[:count])).compile(launch)
+        self.compile_seconds = time.process_time() - start
+        return executable
 
 
 def main() -> None:

@@ -4,14 +4,13 @@ import random
 
 import pytest
 
-from benchmarks.cgra.device import Recorder
+from benchmarks.cgra.device import Recorder, loops_of
 from benchmarks.cgra.nests import Scrambler, random_nests
 from benchmarks.gcc import on_device
 from benchmarks.random_c import agrees
 from tilewright.cgra.check_commands import check_commands
 from tilewright.cgra.features import Feature
 from tilewright.cgra.loops.dependences import _least
-from tilewright.cgra.loops.lift import lift
 from tilewright.cgra.mapping import CgraPlan
 from tilewright.cgra.program import Awaited, Do
 from tilewright.cgra.target import CgraTarget
@@ -32,21 +31,12 @@ def result_with(source, machine="fusion-fp", changes=None, **options):
     return device.results[0]
 
 
-def body_of(source):
-    class Lifting:
-        def run(self, launch):
-            self.body = lift(launch, reassociates=False).body
-
-    on_device(source, device := Lifting())
-    return device.body
-
-
 @pytest.mark.parametrize(
     ("offset", "legal"), [("- 16", True), ("- 17", True), ("+ 1", True), ("- 15", False), ("+ 15", False)]
 )
 def test_interchange_jamming_and_tiling_follow_the_dependences(program, offset, legal):
     code = f"for (int i = 1; i < 7; i++) for (int j = 1; j < 13; j++) a[16 * i + j] += a[16 * i + j {offset}];"
-    ((band, _),) = bands_in(body_of(program(code)), {})
+    ((band, _),) = bands_in(loops_of(program(code)), {})
     assert [(1, 0) in band.orders(), band.allows((0, 1), (2, 1)), band.may_tile((0, 1), 1)] == [legal] * 3
     assert band.allows((0, 1), (1, 2))
 
@@ -54,7 +44,7 @@ def test_interchange_jamming_and_tiling_follow_the_dependences(program, offset, 
 @pytest.mark.parametrize(("offset", "loops"), [("- 1", 1), ("", 1), ("+ 1", 2)])
 def test_loops_are_fused_unless_the_second_looks_ahead(program, offset, loops):
     code = f"for (int i = 1; i < 99; i++) b[i] = a[i] * 3; for (int i = 1; i < 99; i++) c[i] = b[i {offset}];"
-    assert len(fuse(body_of(program(code)))) == loops
+    assert len(fuse(loops_of(program(code)))) == loops
 
 
 @pytest.mark.parametrize("seed", [13, 46])

@@ -98,8 +98,8 @@ class Backend:
     def _lower(self, piece: Piece, kept: Set[Value], shared: Set[Space]) -> Lowered:
         fabric, cuts = self.netlist.fabric, set[Name]()
         aimed = {each.name for each in statements(piece.body) if isinstance(each, Loop) and each.aim}
+        strip = max(fabric.scratchpad.bank_bytes // fabric.word_bytes // 8, 4)
         while True:
-            strip = max(fabric.scratchpad.bank_bytes // fabric.word_bytes // 8, 4)
             parts = pruned(split(piece.body, cuts, strip), kept)
             staged = stage(parts, self.netlist, flows=piece.flows, shared=shared)
             inner = (each for each in statements(staged) if isinstance(each, Loop) and each.aim)
@@ -220,9 +220,8 @@ class _Chooser:
                 ranked.append((_pace(pipeline, around, bound), steps, cdfg.graph))
         best: tuple[float, int] | None = None
         for pace, steps, graph in sorted(ranked, key=lambda option: option[:2]):
-            if (best is None or pace < 0.97 * best[0]) and (
-                mapping := self.mapping(graph, options[steps][0].levels[-1])
-            ):
+            is_promising = best is None or pace < 0.97 * best[0]
+            if is_promising and (mapping := self.mapping(graph, options[steps][0].levels[-1])):
                 found = _pace(*options[steps], mapping.ii), steps
                 best = min(best or found, found)
         return best and best[1]

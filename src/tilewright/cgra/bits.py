@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Mapping as Table
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from tilewright.cgra.graph import Graph, Immediate, Node, Source
 from tilewright.cgra.mapping import Mapping
 from tilewright.cgra.netlist import LEVELS, A, E, Netlist, P, Unit
+from tilewright.ir.index import ceil_div
 
 WORD_BITS = 32
 HEADER = {"ii": (0, 10), "period": (10, 9), "length": (19, 10)}
@@ -51,12 +52,12 @@ def unit_fields(unit: Unit, netlist: Netlist) -> Fields:
         widths |= {"far": 1, "bank": 3, "spread": 2, "origin": 32}
         widths |= {f"step{level}": 32 for level in range(LEVELS * fabric.io.address_generators)}
     widths |= {f"value{port}": fabric.word_bits if port < P else 7 for port in reversed(list(unit.ports))}
-    starts = [sum(list(widths.values())[:place]) for place in range(len(widths))]
-    return {name: (start, bits) for (name, bits), start in zip(widths.items(), starts, strict=True)}
+    starts = accumulate(widths.values(), initial=0)
+    return {name: (start, bits) for (name, bits), start in zip(widths.items(), starts, strict=False)}
 
 
 def words_in(fields: Fields) -> int:
-    return -(-sum(bits for _, bits in fields.values()) // WORD_BITS)
+    return ceil_div(sum(bits for _, bits in fields.values()), WORD_BITS)
 
 
 @lru_cache(maxsize=16)

@@ -6,7 +6,6 @@ The affine part of an offset goes to an address generator. Values that do not ch
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +16,7 @@ from tilewright.cgra.hazards import bank_clashes, memory_order
 from tilewright.cgra.legalize import expanded, fits_word, legalized, too_wide
 from tilewright.cgra.logic import Lut, map_logic
 from tilewright.cgra.loops.linear import Linear, linear
-from tilewright.cgra.loops.nest import Access, Buffer, Carry, Loop, Pipeline, operands, statements
+from tilewright.cgra.loops.nest import Access, Buffer, Carry, Loop, Pipeline, use_counts
 from tilewright.cgra.loops.pipelines import first, last
 from tilewright.cgra.loops.values import COMMUTATIVE, TRUE, Value, make, select, variable, walk, width, word
 from tilewright.cgra.netlist import LEVELS, A, B, C, E, P
@@ -60,8 +59,7 @@ class _Builder:
             levels = pipeline.levels[-depth:]
             self.flags[first(levels)] = Immediate(Source.FIRST, depth)
             self.flags |= {last(levels): Immediate(Source.LAST, depth)} if levels[0].trips else {}
-        roots = [value for each in statements([pipeline]) for value in operands(each)]
-        self.uses = Counter([*roots, *(arg for value in walk(roots) for arg in value.args)])
+        self.uses = use_counts(pipeline)
 
     def build(self) -> Cdfg:
         pipeline, alive = self.pipeline, TRUE
@@ -121,12 +119,8 @@ class _Builder:
             self.aliases |= {carry.next: update.operand} if self.is_new(carry.next, update.operand) else {}
             return
         wants_next = self.uses[carry.next] > 1 or own not in self.pipeline.defined
-        if (
-            update.operation != "select"
-            and not update.fresh
-            and wants_next
-            and not feeds_back(own, parts, self.sources)
-        ):
+        only_combines = update.operation != "select" and not update.fresh
+        if only_combines and wants_next and not feeds_back(own, parts, self.sources):
             self.aliases[own] = select(starts, carry.initial, self.before(carry.next))
             ports = {A: carry.initial, B: update.operand, P: starts, E: update.enable}
             self.accumulators[carry.next] = update.operation, Accumulation.INCLUSIVE, ports
@@ -195,9 +189,7 @@ class _Builder:
                 if not value.args or self.is_gate(value):
                     break
                 other = legalized(value, self.fabric, self.graph.location)
-                if value.op == "cast" and min(value.bits, self.fabric.word_bits) >= min(
-                    value.args[0].bits, self.fabric.word_bits
-                ):
+                if value.op == "cast" and value.bits >= min(value.args[0].bits, self.fabric.word_bits):
                     other = value.args[0]
                 if other is None:
                     break
@@ -216,10 +208,9 @@ class _Builder:
             node.operation, node.accumulates, ports = self.accumulators[value]
             self.graph.edges.append(Edge(len(self.graph.nodes), len(self.graph.nodes), 1, order=True))
         else:
+            orders = (value.args, value.args[::-1]) if value.op in COMMUTATIVE else (value.args,)
             for name, fused in self.fabric.pe.fused.items():
-                for inner, other in (
-                    (value.args, value.args[::-1])[: 1 + (value.op in COMMUTATIVE)] if fused.outer == value.op else ()
-                ):
+                for inner, other in orders if fused.outer == value.op else ():
                     alone = self.uses[inner] == 1 and inner not in self.accumulators and self.immediate(inner) is None
                     if inner.op == fused.inner and alone and width(inner.dtype) <= self.fabric.word_bits:
                         node.operation, ports = name, {A: inner.args[0], B: inner.args[1], C: other}

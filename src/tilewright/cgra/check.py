@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tilewright.cgra.graph import Edge, Graph
+from tilewright.cgra.graph import LAGS, Edge, Graph
 from tilewright.cgra.mapping import Mapping, Route
 from tilewright.cgra.netlist import A, Netlist
 from tilewright.diagnostics import CheckError
@@ -123,5 +123,5 @@ class _Audit:
     def banks(self) -> Iterator[str]:
         for clash in self.graph.clashes:
             lag, apart = divmod(self.mapping.times[clash.first] - self.mapping.times[clash.second], self.mapping.ii)
-            if not apart and lag % 64 in clash.lags:
+            if not apart and lag % LAGS in clash.lags:
                 yield f"nodes {clash.first} and {clash.second} meet in a bank"

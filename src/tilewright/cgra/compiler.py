@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tilewright.cgra.backend import Backend, Piece
 from tilewright.cgra.features import Features
 from tilewright.cgra.loops.lift import Nest, lift
-from tilewright.cgra.loops.nest import Body, Loop, format_nest, statements
+from tilewright.cgra.loops.nest import Body, Loop, statements
+from tilewright.cgra.loops.text import format_nest
 from tilewright.cgra.loops.values import constant
 from tilewright.cgra.mapper import Search
 from tilewright.cgra.mapping import CgraPlan

@@ -14,6 +14,9 @@ from typing import Any
 from tilewright.cgra.netlist import Netlist, Unit
 from tilewright.diagnostics import Location
 
+LAGS = 64
+"""The iterations after which the pattern of two accesses' conflicts in a bank is taken to repeat."""
+
 
 class Source(IntEnum):
     """Where a port takes its operand from."""
@@ -94,7 +97,7 @@ class Edge:
 
 @dataclass(frozen=True)
 class Clash:
-    """Two accesses that meet in a bank if they share a cycle with `first` that many iterations behind, modulo 64."""
+    """Two accesses that meet in a bank if they share a cycle with `first` that many iterations behind, mod `LAGS`."""
 
     first: int
     second: int
@@ -140,10 +143,10 @@ def hosts(node: Node, unit: Unit) -> bool:
     return node.operation in unit.operations and (banks is None or banks.group == unit.group)
 
 
-def latencies(graph: Graph, netlist: Netlist) -> list[int]:
+def latencies(graph: Graph, netlist: Netlist) -> dict[Edge, int]:
     """The least cycles from the start of each edge's source to the start of its target."""
     cycles = {name: latency for unit in netlist.units for name, latency in unit.operations.items()}
-    return [1 if e.order and e.source != e.target else cycles[graph.nodes[e.source].operation] for e in graph.edges]
+    return {e: 1 if e.order and e.source != e.target else cycles[graph.nodes[e.source].operation] for e in graph.edges}
 
 
 def slots_needed(graph: Graph, netlist: Netlist) -> int:
@@ -168,7 +171,7 @@ def resource_bound(graph: Graph, netlist: Netlist) -> int:
 
 def recurrence_bound(graph: Graph, netlist: Netlist) -> int:
     """RecMII, with routes taken as free."""
-    cycles = dict(zip(graph.edges, latencies(graph, netlist), strict=True))
+    cycles = latencies(graph, netlist)
     low, high = 1, max(sum(cycles.values()), 1)
     while low < high:
         middle = (low + high) // 2

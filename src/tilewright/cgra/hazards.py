@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 
-from tilewright.cgra.graph import Clash, Edge
+from tilewright.cgra.graph import LAGS, Clash, Edge
 from tilewright.cgra.loops.dependences import Meeting, Site
 from tilewright.cgra.loops.linear import linear
 from tilewright.cgra.loops.nest import Access, Buffer, Loop, Pipeline
 from tilewright.machine.fabric import Fabric
 
-_ALWAYS = frozenset(range(64))
+_ALWAYS = frozenset(range(LAGS))
 
 
 def memory_order(

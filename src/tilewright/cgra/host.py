@@ -13,6 +13,7 @@ from tilewright.cgra.alu import code_of
 from tilewright.cgra.hazards import may_overlap
 from tilewright.cgra.loops.linear import Linear, linear
 from tilewright.cgra.loops.nest import (
+    MOST_HOST_TRIPS,
     MOST_TRIPS,
     Access,
     Body,
@@ -165,9 +166,8 @@ class _Writer:
         target = 0 if access.stores else self.define(access.value)
         with self.when(access.guard if access.stores or isinstance(access.space, Memory) else TRUE):
             offset, value = self.value(Linear(0, form.terms).value), self.value(access.value) * access.stores
-            self.emit(
-                Do.STORE if access.stores else Do.LOAD, target, offset, value, 0, space, form.constant
-            ).location = access.location
+            do = Do.STORE if access.stores else Do.LOAD
+            self.emit(do, target, offset, value, item=space, number=form.constant).location = access.location
 
     def transfer(self, transfer: Transfer) -> None:
         """One that goes aside depends on the trip before, for which the claim at the top of this trip has waited."""
@@ -267,7 +267,7 @@ class _Writer:
         registers = dict(self.registers)
         assign([carry.next for carry in loop.carries])
         self.emit(Do.APPLY, counter, counter, self.value(TRUE), item=code_of("add"), number=64)
-        self.emit(Do.BRANCH, 0, counter, self.value(loop.trips or word(MOST_TRIPS // 32, DType.I64)), item=top)
+        self.emit(Do.BRANCH, 0, counter, self.value(loop.trips or word(MOST_HOST_TRIPS, DType.I64)), item=top)
         self.program.instructions[-1].location = loop.location
         if leave:
             self.emit(Do.GIVE_UP).location = loop.location

@@ -50,18 +50,12 @@ class Unit:
     """The group of banks that it reaches."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Netlist:
     fabric: Fabric
     wires: list[Wire] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)
     quotas: dict[str, int] = field(default_factory=dict)
-
-    def __hash__(self) -> int:
-        return id(self)
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
 
     @cached_property
     def port_of(self) -> dict[int, tuple[int, int]]:

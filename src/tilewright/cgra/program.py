@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import accumulate
 
 from tilewright.cgra.bits import Words
 from tilewright.cgra.cdfg import Cdfg
 from tilewright.cgra.loops.nest import Buffer, Loop, Memory, Space, Transfer
 from tilewright.cgra.mapping import Mapping
 from tilewright.diagnostics import Location
+from tilewright.ir.index import ceil_div
 
 
 class Do(IntEnum):
@@ -104,8 +106,8 @@ class Program:
 
 
 def aligned_bytes(memory: Memory) -> int:
-    return -(-memory.size * memory.dtype.numpy.itemsize // 64) * 64
+    return ceil_div(memory.size * memory.dtype.numpy.itemsize, 64) * 64
 
 
 def lay_out(memories: Sequence[Memory]) -> dict[Memory, int]:
-    return {memory: sum(map(aligned_bytes, memories[:place])) for place, memory in enumerate(memories)}
+    return dict(zip(memories, accumulate(map(aligned_bytes, memories), initial=0), strict=False))

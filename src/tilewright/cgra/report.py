@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from math import ceil
 from typing import Any
@@ -30,33 +30,15 @@ def result_of(kernel: str, run: Run, plan: Mapping[str, Any]) -> Result:
         int(row["iterations"]) * sum(node.access is None and node.operation != "lut" for node in each.cdfg.graph.nodes)
         for row, each in zip(counters, program.configurations, strict=True)
     )
-    data = min(
-        run.count("dma_cycles"),
-        sum(m.size * m.dtype.numpy.itemsize for m in program.bases) / fabric.dma.bytes_per_cycle,
-    )
-    summary = [("loop", describe_loop(loop)) for loop in loops]
-    summary += [("added", describe_loop(loop)) for loop in added]
-    summary.append(
-        (
-            "array",
-            f"{busy['array']:,} cycles, {stalls:,} more stalled; configurations loaded: {counters['loads'].sum():,}",
-        )
-    )
-    summary += [("dram", f"{far:,} accesses went straight to DRAM, since their data do not fit the scratchpad")] * (
-        far > 0
-    )
-    summary.append(
-        (
-            "host",
-            f"{run.count('host_operations'):,} instructions in {busy['host']:,} cycles, around the array's loops",
-        )
-    )
-    details = {
-        "loops": loops,
-        "added_loops": added,
-        "busy_cycles": busy,
-        "host_instructions": run.count("host_operations"),
-    }
+    data_bytes = sum(memory.size * memory.dtype.numpy.itemsize for memory in program.bases)
+    data = min(run.count("dma_cycles"), data_bytes / fabric.dma.bytes_per_cycle)
+    loads, instructions = counters["loads"].sum(), run.count("host_operations")
+    summary = [("loop", describe_loop(loop)) for loop in loops] + [("added", describe_loop(loop)) for loop in added]
+    summary.append(("array", f"{busy['array']:,} cycles, {stalls:,} more stalled; configurations loaded: {loads:,}"))
+    if far:
+        summary.append(("dram", f"{far:,} accesses went straight to DRAM, since their data do not fit the scratchpad"))
+    summary.append(("host", f"{instructions:,} instructions in {busy['host']:,} cycles, around the array's loops"))
+    details = {"loops": loops, "added_loops": added, "busy_cycles": busy, "host_instructions": instructions}
     bound, seconds = ceil(max(work / fabric.pes, data)), run.cycles / fabric.clock_ghz * 1e-9
     bottleneck = max(busy, key=busy.__getitem__)
     return Result(
@@ -71,14 +53,15 @@ def _loop(run: Run, numbers: list[int]) -> dict[str, Any]:
     location = parts[0].cdfg.graph.location
     copies = [part.loop.aim.copies if part.loop.aim else 1 for part in parts]
 
-    def each_iteration(name: str) -> float:
-        cycles = (getattr(part.mapping if name == "ii" else part, name) for part in parts)
+    def each_iteration(cycles: Iterable[int]) -> float:
         total = sum(Fraction(each, count) for each, count in zip(cycles, copies, strict=True))
         return int(total) if total.denominator == 1 else float(total)
 
     return {
         "line": location.line if location else 0,
-        **{name: each_iteration(name) for name in ("ii", "res_mii", "rec_mii")},
+        "ii": each_iteration(part.mapping.ii for part in parts),
+        "res_mii": each_iteration(part.res_mii for part in parts),
+        "rec_mii": each_iteration(part.rec_mii for part in parts),
         "unrolled": max(copies),
         "pes": max(part.mapping.pes(netlist) for part in parts),
         "alus": sum(

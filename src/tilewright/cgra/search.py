@@ -109,16 +109,14 @@ class Tuner:
         for place, group in enumerate(groups):
             shared = frozenset(a.space for other in (*groups[:place], *groups[place + 1 :]) for a in accesses(other))
             found += self._group(group, shared)
-        options = [[whole], _joined(found)]
+        joined = _joined(found)
         if self._iterations(body) < _MOST_ITERATIONS:
-            forms = [[replace(whole, flows=False)], *options]
+            forms = [[replace(whole, flows=False)], [whole], joined]
             times = [self._trial(form, (), frozenset(), exact=True) for form in forms]
             if None not in times:
                 return forms[times.index(min(filter(None, times)))]
         gains = any(piece.is_transformed for piece in found)
-        return (
-            options[-1] if gains and not any(each.unmapped for each in self.backend.lower_all(options[-1])) else [whole]
-        )
+        return joined if gains and not any(each.unmapped for each in self.backend.lower_all(joined)) else [whole]
 
     def _groups(self, body: Body) -> Iterator[Body]:
         """Each statement, but for loops that could be fused."""

@@ -17,6 +17,7 @@ from tilewright.cgra.netlist import Netlist, netlist_of
 from tilewright.cgra.report import result_of
 from tilewright.cgra.sim.runs import Run, simulate
 from tilewright.cgra.sim.tables import Tables
+from tilewright.documents import FORMAT
 from tilewright.ir.launch import Launch
 from tilewright.machine.fabric import Fabric
 from tilewright.target import Effects, Result
@@ -64,7 +65,7 @@ class CgraExecutable:
     @cached_property
     def plan(self) -> dict[str, Any]:
         mappings = [each.mapping.to_json(self.netlist) for each in self.compiled.program.configurations]
-        return {"format": 1, "mappings": mappings, "features": sorted(map(str, self.features))}
+        return {"format": FORMAT, "mappings": mappings, "features": sorted(map(str, self.features))}
 
     @cached_property
     def _tables(self) -> Tables:

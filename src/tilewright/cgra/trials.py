@@ -15,6 +15,7 @@ from tilewright.cgra.transform.band import mean_trips
 _BUDGET = 6_000_000
 """Of simulated operations. A longer run is cut short, and its time is scaled by the iterations that are left."""
 _IDLE_COST = 3
+"""What a cycle costs the simulator beyond its operations, counted in those."""
 
 
 def trial_cycles(
@@ -35,22 +36,18 @@ def trial_cycles(
     if not all(trips) or any(isinstance(each, Loop) and each.trips is None for each in statements(body)):
         return None
     scalars = {str(number): value for number, value in enumerate(free_variables(body))}
-    program, iterations = (
-        backend.assemble(body, (), scalars, flows=any(piece.flows for piece in pieces)),
-        [prod(each or ()) for each in trips],
-    )
+    program = backend.assemble(body, (), scalars, flows=any(piece.flows for piece in pieces))
+    iterations = [prod(each or ()) for each in trips]
     nodes = sum(n * len(each.cdfg.graph.nodes) for n, each in zip(iterations, program.configurations, strict=True))
     busy = sum(n * each.mapping.ii for n, each in zip(iterations, program.configurations, strict=True))
     if exact and nodes > 2 * _BUDGET:
         return None
-    soc, host = Tables(program, backend.netlist).start(
-        0, int(_BUDGET / (nodes / max(busy, 1) + _IDLE_COST)) * (1 + 19 * exact)
-    )
+    limit = int(_BUDGET / (nodes / max(busy, 1) + _IDLE_COST)) * (20 if exact else 1)
+    soc, host = Tables(program, backend.netlist).start(0, limit)
     for name, value in scalars.items():
         host.registers[program.scalars[name]] = known[value].span[0] if value in known else 0
     cycles, fault = run(soc, host), soc.state[0]["fault"]
     if fault == Fault.LIMIT and not exact:
-        return max(cycles, int(soc.state[0]["now"])) * max(
-            sum(iterations) / max(int(soc.configurations["iterations"].sum()), 1), 1
-        )
+        done = max(int(soc.configurations["iterations"].sum()), 1)
+        return max(cycles, int(soc.state[0]["now"])) * max(sum(iterations) / done, 1)
     return None if fault else cycles

@@ -29,13 +29,10 @@ def emit(run: Run, nest: Nest, launch: Launch, plan: Mapping[str, Any], director
         "routing.json": json.dumps(netlist.to_json()),
     }
     for number, each in enumerate(program.configurations):
-        files[f"configuration{number}.hex"] = "".join(
-            f"{address:04x}{word:08x}\n" for address, word in each.words.items()
-        )
-        files[f"cdfg{number}.dot"], files[f"cdfg{number}.json"] = (
-            each.cdfg.graph.to_dot(),
-            json.dumps(each.cdfg.graph.to_json()),
-        )
+        words = (f"{address:04x}{word:08x}\n" for address, word in each.words.items())
+        files[f"configuration{number}.hex"] = "".join(words)
+        files[f"cdfg{number}.dot"] = each.cdfg.graph.to_dot()
+        files[f"cdfg{number}.json"] = json.dumps(each.cdfg.graph.to_json())
     files["events.txt"] = "".join(" ".join(map(str, row)) + "\n" for row in run.soc.events.tolist())
     files["arguments.txt"] = "".join(f"{number}\n" for number in scalar_words(nest, launch).values())
     files["dram_before.hex"] = _hex(dram_image(program, nest, launch))

@@ -25,13 +25,14 @@ from tilewright.cgra.loops.nest import (
 from tilewright.cgra.loops.values import TRUE, Substitution, Value, cast, make, select, word
 from tilewright.cgra.loops.windows import Window
 from tilewright.ir.dtypes import DType
+from tilewright.ir.index import ceil_div
 
 _ALIGNMENT = 64
 """In elements. Both halves then meet the banks alike."""
 
 
 def half_size(window: Window) -> int:
-    return -(-window.size // _ALIGNMENT) * _ALIGNMENT
+    return ceil_div(window.size, _ALIGNMENT) * _ALIGNMENT
 
 
 def half_start(trip: Value, size: int) -> Value:

@@ -13,10 +13,8 @@ def trip_count(start: Value, stop: Value, step: Value) -> Value:
     """The length of Python's `range(start, stop, step)`."""
     start, stop, step = (cast(value, DType.I64) for value in (start, stop, step))
     falls, zero = make("lt", step, 0), word(0, DType.I64)
-    distance, pace = (
-        select(falls, make("sub", start, stop), make("sub", stop, start)),
-        make("max", step, make("sub", zero, step)),
-    )
+    distance = select(falls, make("sub", start, stop), make("sub", stop, start))
+    pace = make("max", step, make("sub", zero, step))
     return make("max", make("div", make("add", distance, make("sub", pace, 1)), pace), 0)
 
 

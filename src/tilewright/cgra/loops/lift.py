@@ -163,21 +163,9 @@ class _Lifter(Emitter):
         def combine(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
             return _scalars(self.region(op.combiner, [*left, *right], self.guard))
 
-        scans, (first, *others), neutral = isinstance(op, tw.ScanOp), op.combiner.block.ops, None
-        if (
-            isinstance(first, tw.ApplyOp)
-            and len(others) == len(inputs) == 1
-            and set(first.inputs) == set(op.combiner.block.args)
-        ):
-            dtype = dtype_of(first.result)
-            least, most = (math.nan, math.nan) if dtype.is_float else dtype.limits
-            number = {"add": -0.0, "max": least, "min": most}.get(first.primitive.data)
-            is_plain = number is not None and dtype is not DType.BOOL and tw.yielded(op.combiner)[0] is first.result
-            neutral = literal(number or -0.0, dtype) if is_plain else None
-        reverse = isinstance(op, tw.ScanOp) and bool(op.reverse.value.data)
-        return list(
-            map(self.settle, self.fold(inputs, op.axis.value.data, combine, neutral, scans=scans, reverse=reverse))
-        )
+        scans, reverse = isinstance(op, tw.ScanOp), isinstance(op, tw.ScanOp) and bool(op.reverse.value.data)
+        tiles = self.fold(inputs, op.axis.value.data, combine, _neutral(op.combiner), scans=scans, reverse=reverse)
+        return list(map(self.settle, tiles))
 
     def accesses(self, op: tw.LoadOp | tw.StoreOp | tw.AtomicOp, operands: list[Item]) -> list[Item]:
         shape, memory = shape_of(op.offsets), self.buffers[op.buffer][0]
@@ -193,11 +181,8 @@ class _Lifter(Emitter):
 
     def access(self, op: tw.LoadOp | tw.StoreOp | tw.AtomicOp, operands: list[Value], guard: Value) -> Value:
         (memory, start), (offset, mask, value, *expected) = self.buffers[op.buffer], operands
-        offset, found, dtype = (
-            make("add", cast(offset, DType.I32), start),
-            variable(memory.name, memory.dtype),
-            dtype_of(op.buffer),
-        )
+        offset, dtype = make("add", cast(offset, DType.I32), start), dtype_of(op.buffer)
+        found = variable(memory.name, memory.dtype)
         if not isinstance(op, tw.StoreOp):
             self.body.append(Access(False, memory, offset, found, guard & mask, location_of(op)))
         if isinstance(op, tw.LoadOp):
@@ -238,6 +223,18 @@ class _Lifter(Emitter):
             return initials
         self.body.append(replace(loop, carries=tuple(carry for carry in loop.carries if carry.result not in known)))
         return [known.get(each, each) if isinstance(each, Value) else each for each in results]
+
+
+def _neutral(combiner: Region) -> Value | None:
+    """What a sum, a maximum or a minimum can start from. The last two pass over a NaN."""
+    block = combiner.block
+    match list(block.ops):
+        case [tw.ApplyOp() as op, end] if list(end.operands) == [op.result] and set(op.inputs) == set(block.args):
+            dtype = dtype_of(op.result)
+            least, most = (math.nan, math.nan) if dtype.is_float else dtype.limits
+            number = {"add": -0.0, "max": least, "min": most}.get(op.primitive.data)
+            return None if number is None or dtype is DType.BOOL else literal(number, dtype)
+    return None
 
 
 def _scalars(items: Sequence[Item]) -> list[Value]:

@@ -5,6 +5,7 @@ A statement whose guard is false leaves its results undefined. A load from outsi
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,9 +14,12 @@ from tilewright.cgra.graph import Banks
 from tilewright.cgra.loops.values import FALSE, TRUE, Value, make, variable, walk, word
 from tilewright.diagnostics import Location
 from tilewright.ir.dtypes import DType
+from tilewright.ir.index import ceil_div
 
 MOST_TRIPS = 1 << 25
 """How often a `while` loop may repeat before it is taken never to end."""
+MOST_HOST_TRIPS = 1 << 20
+"""The same for one that the host runs, because it holds other loops."""
 
 Rewrite = Callable[[Value], Value]
 _ZERO = word(0, DType.I32)
@@ -57,7 +61,7 @@ class Buffer:
 
     def _rows(self, word_bytes: int) -> tuple[int, int]:
         element, row = self.dtype.numpy.itemsize, self.banks.count * word_bytes
-        return self.origin * element // row, -(-(self.origin + self.size) * element // row)
+        return self.origin * element // row, ceil_div((self.origin + self.size) * element, row)
 
 
 Space = Memory | Buffer
@@ -223,6 +227,12 @@ def operands(statement: Statement) -> list[Value]:
     ]
 
 
+def use_counts(statement: Statement) -> Counter[Value]:
+    """How often each value is an operand, of a statement or of another value, anywhere within a statement."""
+    roots = [value for each in statements([statement]) for value in operands(each)]
+    return Counter([*roots, *(arg for value in walk(roots) for arg in value.args)])
+
+
 def free_variables(body: Sequence[Statement]) -> set[Value]:
     used = set[Value]().union(*(value.variables for each in statements(body) for value in operands(each)))
     return used - set(defined(body))
@@ -289,10 +299,8 @@ def _needed(body: Sequence[Statement], live: set[Value]) -> Body:
 
 def _needed_part(pipeline: Pipeline, live: set[Value]) -> Pipeline:
     """A load's value is one of its outputs only if something outside uses it, since the host must wait for those."""
-    pipeline, inside = (
-        replace(pipeline, outputs=tuple(each for each in pipeline.outputs if each.result in live)),
-        set[Value](),
-    )
+    pipeline = replace(pipeline, outputs=tuple(each for each in pipeline.outputs if each.result in live))
+    inside: set[Value] = set()
     while True:
         before, carries = len(inside), tuple(carry for carry in pipeline.carries if carry.variable in inside)
         part = replace(pipeline, body=tuple(accesses(_needed(pipeline.body, inside))), carries=carries)
@@ -300,44 +308,3 @@ def _needed_part(pipeline: Pipeline, live: set[Value]) -> Pipeline:
         if len(inside) == before:
             live |= inside - pipeline.defined
             return part
-
-
-def format_nest(body: Body) -> str:
-    names: dict[Value, str] = {}
-    lines: list[str] = []
-
-    def name(root: Value, indent: str) -> str:
-        for value in walk([root], lambda each: each not in names):
-            if value not in names:
-                names[value] = str(value.number) if value.op == "constant" else f"%{value.name}{len(names)}"
-                if value.args:
-                    lines.append(f"{indent}{names[value]} = {value.op}({', '.join(names[a] for a in value.args)})")
-        return names[root]
-
-    def show(each: Statement, indent: str) -> None:
-        def of(*values: Value) -> str:
-            return ", ".join([name(value, indent) for value in values])
-
-        if isinstance(each, Access):
-            place, guard = f"{each.space.name}[{of(each.offset)}]", f" if {of(each.guard)}" * (each.guard is not TRUE)
-            lines.append(indent + " = ".join([place, of(each.value)][:: 1 if each.stores else -1]) + guard)
-        elif isinstance(each, Transfer):
-            shape, aside = f"[{of(each.at)}]({of(each.start, each.rows, each.width)})", " aside" * each.aside
-            lines.append(f"{indent}dma {each.direction} {each.buffer.name}{shape}{aside}")
-        else:
-            levels, runs = ([each], each.guard) if isinstance(each, Loop) else (list(each.levels), each.runs)
-            counts = [f"{of(level.counter)} < {of(level.trips) if level.trips else '?'}" for level in levels]
-            lines.append(f"{indent}{type(each).__name__.lower()} {', '.join(counts)} if {of(runs)}:")
-            for inner in each.body:
-                show(inner, indent + "  ")
-            indent += "  "
-            for carry in each.carries:
-                lines.append(f"{indent}carry {of(carry.variable)} from {of(carry.initial)} by {of(carry.next)}")
-            for output in each.carries if isinstance(each, Loop) else each.outputs:
-                lines.append(f"{indent}yield {of(output.result)} = {of(output.final)}")
-            if not levels[-1].trips:
-                lines.append(f"{indent}while {of(levels[-1].proceed)}")
-
-    for statement in body:
-        show(statement, "")
-    return "\n".join([*lines, ""])

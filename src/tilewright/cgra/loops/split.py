@@ -151,11 +151,8 @@ def _alternated(loop: Loop) -> Body:
         carries = [
             Carry(new, made.get(old, old), new, new, variable("result", new.dtype)) for old, new in inputs.items()
         ]
-        later = (
-            []
-            if side
-            else [each for item in parts[1] for each in (item.args if isinstance(item, Value) else operands(item))]
-        )
+        rest = () if side else parts[1]
+        later = [each for item in rest for each in (item.args if isinstance(item, Value) else operands(item))]
         own = {_made(item) for item in part if isinstance(item, Value) or not item.stores}
         for value in walk([*later, *finals], lambda each, own=own: each not in own and each not in made):  # type: ignore[misc]
             if value in own:

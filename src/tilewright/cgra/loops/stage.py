@@ -52,9 +52,8 @@ class _Plan:
 def stage(body: Body, netlist: Netlist, *, flows: bool, shared: Set[Space] = frozenset()) -> Body:
     """`shared` are the memories that the rest of the program uses."""
     private = Counter(a.space for a in accesses(body) if isinstance(a.space, Memory) and a.space.internal)
-    return _Stager(flows, {memory: n for memory, n in private.items() if memory not in shared}).scope(
-        body, (), Floor(netlist)
-    )
+    stager = _Stager(flows, {memory: n for memory, n in private.items() if memory not in shared})
+    return stager.scope(body, (), Floor(netlist))
 
 
 @dataclass

@@ -56,9 +56,8 @@ class Emitter:
         return self._elements[item, index]
 
     def load(self, memory: Memory, offset: Value, guard: Value = TRUE) -> Value:
-        self.body.append(
-            Access(False, memory, offset, value := variable(memory.name, memory.dtype), guard, self.location)
-        )
+        value = variable(memory.name, memory.dtype)
+        self.body.append(Access(False, memory, offset, value, guard, self.location))
         return value
 
     def store(self, tile: Tile, index: Index, value: Value) -> None:
@@ -69,22 +68,12 @@ class Emitter:
     def loop(self, trips: int, carries: Sequence[Carry] = ()) -> Iterator[Value]:
         """`carries` are read at its end."""
         outer, self.body, self.loops = (self.body, self.guard, self._elements), [], self.loops + 1
-        counter, name = counter_for(word(trips, DType.I64)), (self.loops,)
+        count, name = word(trips, DType.I64), (self.loops,)
+        counter = counter_for(count)
         self.guard, self._elements = TRUE, dict(self._elements)
         yield counter
         body, (self.body, self.guard, self._elements) = tuple(self.body), outer
-        self.body.append(
-            Loop(
-                counter,
-                word(trips, DType.I64),
-                tuple(carries),
-                body,
-                name,
-                self.location,
-                self.guard,
-                reassociates=True,
-            )
-        )
+        self.body.append(Loop(counter, count, tuple(carries), body, name, self.location, self.guard, reassociates=True))
 
     @contextmanager
     def over(self, shape: Sequence[int]) -> Iterator[Index]:
@@ -150,11 +139,8 @@ class Emitter:
         with self.over(kept) as index:
 
             def place(step: Value) -> Index:
-                return (
-                    *index[:axis],
-                    make("sub", word(length - 1, DType.I32), step) if reverse else step,
-                    *index[axis:],
-                )
+                along = make("sub", word(length - 1, DType.I32), step) if reverse else step
+                return *index[:axis], along, *index[axis:]
 
             def keep(at: Index, values: Sequence[Value]) -> None:
                 for output, value in zip(outputs, values, strict=True):

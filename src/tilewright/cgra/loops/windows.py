@@ -164,19 +164,12 @@ def _extent(found: Sequence[Site], forms: Sequence[Linear], low: int, high: int,
     for site, form in zip(found, forms, strict=True):
         end = word(form.span[1] - low + 1, DType.I64)
         for loop in site.loops:
-            if (
-                (factor := form.terms.get(loop.counter, 0)) > 0
-                and loop.trips
-                and _is_known(loop.counter, loop.trips, varying)
-            ):
+            factor = form.terms.get(loop.counter, 0)
+            if factor > 0 and loop.trips and loop.counter in varying and loop.trips.variables.isdisjoint(varying):
                 unused = make("sub", word(loop.counter.span[1] + 1, DType.I64), cast(loop.trips, DType.I64))
                 end = make("sub", end, make("mul", unused, factor))
         extent = make("max", extent, end)
     return make("min", extent, high - low + 1)
-
-
-def _is_known(counter: Value, trips: Value, varying: Set[Value]) -> bool:
-    return counter in varying and trips.variables.isdisjoint(varying)
 
 
 def _overwrites(found: Sequence[Site], forms: Sequence[Linear], size: int, varying: Set[Value]) -> bool:
@@ -185,10 +178,8 @@ def _overwrites(found: Sequence[Site], forms: Sequence[Linear], size: int, varyi
     for site, form in zip(found, forms, strict=True):
         loops = [loop for loop in site.loops if loop.counter in varying]
         trips = {loop.counter: (loop.trips and loop.trips.number) or 0 for loop in loops}
-        counts, guards = (
-            [trips.get(atom, 0) for atom in form.terms],
-            {site.access.guard, *(each.guard for each in loops)},
-        )
+        counts = [trips.get(atom, 0) for atom in form.terms]
+        guards = {site.access.guard, *(each.guard for each in loops)}
         if not (site.access.stores and all(trips.values()) and guards == {TRUE} and 0 < prod(counts) <= size <= _MOST):
             return False
         steps = (np.arange(count) * factor for count, factor in zip(counts, form.terms.values(), strict=True))

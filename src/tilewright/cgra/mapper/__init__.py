@@ -32,10 +32,8 @@ class Search:
     """Scales the budget, which is counted in moves and routes so that a seed gives the same mapping everywhere."""
 
 
-def map_graph(
-    graph: Graph, netlist: Netlist, search: Search, limit: int | None = None, *, hasty: bool = False
-) -> Mapping | None:
-    """The mapping with the least II that the budget finds, up to `limit`, or nothing.
+def map_graph(graph: Graph, netlist: Netlist, search: Search, *, hasty: bool = False) -> Mapping | None:
+    """The mapping with the least II that the budget finds, or nothing.
 
     A `hasty` search is for a graph that has alternatives. It gives up early, and stays near the bounds.
     """
@@ -43,14 +41,14 @@ def map_graph(
     if needed > fabric.contexts:
         return None
     ii = max(resource_bound(graph, netlist), recurrence_bound(graph, netlist))
-    limit = ii + 1 + ii // 4 if hasty else limit
+    limit = min(ii + 1 + ii // 4, fabric.sequencer.stages) if hasty else fabric.sequencer.stages
+    cycles = latencies(graph, netlist)
     problem, random = problem_of(graph, netlist), np.random.default_rng(search.seed)
     for tried in range(_MOST_IIS):
         while period_for(ii, fabric.contexts) < max(needed, min(ii, fabric.contexts // 2)):
             ii += 1
-        if ii > min(limit or fabric.sequencer.stages, fabric.sequencer.stages):
+        if ii > limit:
             break
-        cycles = dict(zip(graph.edges, latencies(graph, netlist), strict=True))
         for effort in _EFFORTS[: 2 if ii > _LONG or hasty else None]:
             units = np.array([random.choice(np.flatnonzero(row)) for row in problem.able], np.int32)
             times = np.array(earliest_times(graph, cycles, ii), np.int32)

@@ -10,7 +10,8 @@ import math
 
 import numpy as np
 
-from tilewright.cgra.mapper.problem import FAR, LAGS, ORDER, Problem, Routes
+from tilewright.cgra.graph import LAGS
+from tilewright.cgra.mapper.problem import FAR, ORDER, Problem, Routes
 from tilewright.ir.dtypes import Array
 from tilewright.jit import entry, inlined, internal
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from tilewright.cgra.mapper.anneal import below, clashes, pick_time, pick_unit
 from tilewright.cgra.mapper.problem import Problem, Routes
-from tilewright.cgra.mapper.route import State, commit, occupy, route
+from tilewright.cgra.mapper.route import CROWDING, SEARCHES, STEPS, State, commit, occupy, route
 from tilewright.jit import entry, inlined, internal
 
 _TRIES = 3
 LOST = 1 << 20
 _HEAT = 0.6
+_SAVE, _REROUTE, _UNDO, _RESTORE = range(4)
 
 
 @inlined
@@ -27,10 +28,8 @@ def _crowded(routes: Routes, state: State, cell: int, time: int) -> bool:
 @internal
 def _is_faulty(routes: Routes, problem: Problem, state: State, index: int) -> bool:
     edge = problem.edges[index]
-    if (
-        state.lengths[index] < 0
-        or state.pooled[edge.target, edge.bit] > routes.pools[state.units[edge.target], edge.bit]
-    ):
+    pool = routes.pools[state.units[edge.target], edge.bit]
+    if state.lengths[index] < 0 or state.pooled[edge.target, edge.bit] > pool:
         return True
     for step in range(state.lengths[index]):
         wire = routes.wires[state.paths[index, step, 0]]
@@ -45,7 +44,7 @@ def _is_faulty(routes: Routes, problem: Problem, state: State, index: int) -> bo
 @internal
 def _seat(routes: Routes, problem: Problem, state: State, node: int, sign: int) -> float:
     price = 3 * occupy(routes, state, state.units[node], state.times[node], -1 - node, sign)
-    return float(price + sign * 3 * (2 + state.pressure[0]) * clashes(problem, state.times, node, state.ii))
+    return float(price + sign * 3 * (2 + state.gauges[CROWDING]) * clashes(problem, state.times, node, state.ii))
 
 
 @inlined
@@ -58,7 +57,7 @@ def _copy(state: State, source: int, target: int) -> None:
 
 @internal
 def _edges(routes: Routes, problem: Problem, state: State, node: int, other: int, action: int) -> float:
-    """Over the edges of two nodes: 0 saves and lifts their routes, 1 makes new ones, 2 lifts those, 3 restores."""
+    """Over the edges of two nodes: save and lift their routes, make new ones, lift those, or restore the old."""
     change, spare = 0.0, len(problem.edges)
     for turn in range(1 + (other != node)):
         each = other if turn else node
@@ -66,13 +65,13 @@ def _edges(routes: Routes, problem: Problem, state: State, node: int, other: int
             index = problem.incident[place]
             if turn and (problem.edges[index].source == node or problem.edges[index].target == node):
                 continue
-            if action == 0:
+            if action == _SAVE:
                 _copy(state, index, spare + index)
-            elif action == 1:
+            elif action == _REROUTE:
                 route(routes, problem, state, index)
-            elif action == 3:
+            elif action == _RESTORE:
                 _copy(state, spare + index, index)
-            change += commit(routes, problem, state, index, 1 if action % 2 else -1)
+            change += commit(routes, problem, state, index, 1 if action in (_REROUTE, _RESTORE) else -1)
     return change
 
 
@@ -96,19 +95,19 @@ def _try_move(routes: Routes, problem: Problem, state: State, node: int) -> None
         if state.keys[unit, slot, place] < 0 and problem.able[-1 - state.keys[unit, slot, place], unit_was]:
             other = -1 - state.keys[unit, slot, place]
     other_was = times[other]
-    change = _edges(routes, problem, state, node, other, 0) + _reseat(routes, problem, state, node, unit, time)
+    change = _edges(routes, problem, state, node, other, _SAVE) + _reseat(routes, problem, state, node, unit, time)
     if other != node:
         units[other] = unit_was
         later = pick_time(routes, problem, units, times, other, state.ii)
         units[other] = unit
         change += _reseat(routes, problem, state, other, unit_was, later)
-    change += _edges(routes, problem, state, node, other, 1)
+    change += _edges(routes, problem, state, node, other, _REROUTE)
     if change > 0 and np.random.random() > math.exp(-change / _HEAT):
-        _edges(routes, problem, state, node, other, 2)
+        _edges(routes, problem, state, node, other, _UNDO)
         if other != node:
             _reseat(routes, problem, state, other, unit, other_was)
         _reseat(routes, problem, state, node, unit_was, time_was)
-        _edges(routes, problem, state, node, other, 3)
+        _edges(routes, problem, state, node, other, _RESTORE)
 
 
 @internal
@@ -125,7 +124,7 @@ def negotiate(routes: Routes, problem: Problem, state: State, searches: int, ste
     """
     np.random.seed(seed)
     nodes, edges, fewest = len(state.units), len(problem.edges), LOST
-    state.pressure[0] = 1.0
+    state.gauges[CROWDING] = 1.0
     for node in range(nodes):
         _seat(routes, problem, state, node, 1)
     for index in range(edges):
@@ -134,7 +133,7 @@ def negotiate(routes: Routes, problem: Problem, state: State, searches: int, ste
     for _ in range(searches // 8):
         faults = 0
         for index in range(edges):
-            if state.pressure[2] > steps:
+            if state.gauges[STEPS] > steps:
                 return LOST
             if _is_faulty(routes, problem, state, index):
                 faults += 1
@@ -143,9 +142,8 @@ def negotiate(routes: Routes, problem: Problem, state: State, searches: int, ste
                 route(routes, problem, state, index)
                 commit(routes, problem, state, index, 1)
                 for _ in range(_TRIES):
-                    if (state.pressure[0] > 2 or state.lengths[index] < 0) and _is_faulty(
-                        routes, problem, state, index
-                    ):
+                    may_move = state.gauges[CROWDING] > 2 or state.lengths[index] < 0
+                    if may_move and _is_faulty(routes, problem, state, index):
                         edge = problem.edges[index]
                         _try_move(routes, problem, state, edge.source if below(2) else edge.target)
         for node in range(nodes):
@@ -153,11 +151,11 @@ def negotiate(routes: Routes, problem: Problem, state: State, searches: int, ste
                 if _is_misplaced(routes, problem, state, node):
                     faults += 1
                     _try_move(routes, problem, state, node)
-        if not 0 <= state.pressure[1] <= searches:
+        if not 0 <= state.gauges[SEARCHES] <= searches:
             break
         if not faults:
             return 0
-        fewest, state.pressure[0] = min(fewest, faults), min(state.pressure[0] * 1.3, 6.0)
+        fewest, state.gauges[CROWDING] = min(fewest, faults), min(state.gauges[CROWDING] * 1.3, 6.0)
         for cell in range(len(routes.capacity)):
             for slot in range(state.period):
                 state.history[cell, slot] += 0.15 * (state.crowd[cell, slot] > routes.capacity[cell])

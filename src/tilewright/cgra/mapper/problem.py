@@ -9,14 +9,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from tilewright.cgra.graph import Graph, hosts, latencies
+from tilewright.cgra.graph import LAGS, Graph, hosts, latencies
 from tilewright.cgra.netlist import A, Netlist
 from tilewright.ir.dtypes import Array
 
 FAR = 1000
 ANY_PORT = -1
 ORDER = -2
-LAGS = 64
 
 _WIRE = np.dtype([(name, np.int32) for name in ("cell", "offset", "registered", "bit", "unit", "port", "passes")])
 _EDGE = np.dtype([(name, np.int32) for name in ("source", "target", "distance", "latency", "port", "bit")])
@@ -93,10 +92,11 @@ def routes_of(netlist: Netlist) -> Routes:
 def problem_of(graph: Graph, netlist: Netlist) -> Problem:
     able = np.array([[hosts(node, unit) for unit in netlist.units] for node in graph.nodes])
     edges, incident = np.zeros(len(graph.edges), _EDGE), [list[int]() for _ in graph.nodes]
-    for index, (edge, latency) in enumerate(zip(graph.edges, latencies(graph, netlist), strict=True)):
+    cycles = latencies(graph, netlist)
+    for index, edge in enumerate(graph.edges):
         port = ORDER if edge.order else ANY_PORT if edge.port is None else edge.port
         bit = port >= 0 and netlist.wires[netlist.units[int(able[edge.target].argmax())].ports[port]].bit
-        edges[index] = edge.source, edge.target, edge.distance, latency, port, bit
+        edges[index] = edge.source, edge.target, edge.distance, cycles[edge], port, bit
         for node in {edge.source, edge.target}:
             incident[node].append(index)
     rivals: list[list[tuple[int, set[int]]]] = [[] for _ in graph.nodes]

@@ -14,8 +14,10 @@ from tilewright.cgra.mapper.problem import ANY_PORT, ORDER, Problem, Routes
 from tilewright.ir.dtypes import Array
 from tilewright.jit import inlined, internal
 
-STEPS = 96
-"""The most wires in a route."""
+CROWDING, SEARCHES, STEPS = range(3)
+"""The gauges: the price of crowding, the searches so far (-1 once the attempt is void), and the steps of those."""
+_MOST_WIRES = 96
+"""In one route."""
 _SHARERS = 6
 _SPAN = 256
 _HEAP = 1 << 15
@@ -42,25 +44,33 @@ class State(NamedTuple):
     blame: Array
     """The history of each edge's lateness."""
     pooled: Array
-    pressure: Array
-    """The price of crowding, the searches so far, and the steps that they have taken."""
+    gauges: Array
     best: Array
+    """By age and wire: the least cost that a search has reached it at, and which search that was."""
     parent: Array
     heap: Array
 
 
 def new_state(routes: Routes, problem: Problem, units: Array, times: Array, ii: int, period: int) -> State:
-    cells, rows = (len(routes.capacity), period), 2 * len(problem.edges)
+    cells, rows, places = (len(routes.capacity), period), 2 * len(problem.edges), _SPAN * len(routes.wires)
     return State(
-        *(units, times, ii, period),
-        *(np.zeros((*cells, _SHARERS), np.int64), np.zeros((*cells, _SHARERS), np.int32), np.zeros(cells, np.int32)),
-        *(np.zeros(cells), np.zeros((rows, STEPS, 2), np.int32), np.zeros(rows, np.int32), np.zeros(rows, np.int32)),
-        *(np.zeros(rows), np.zeros((len(units), 2), np.int32), np.zeros(3)),
-        *(
-            np.zeros((_SPAN * len(routes.wires), 2)),
-            np.zeros(_SPAN * len(routes.wires), np.int32),
-            np.zeros(_HEAP, int),
-        ),
+        units,
+        times,
+        ii,
+        period,
+        keys=np.zeros((*cells, _SHARERS), np.int64),
+        uses=np.zeros((*cells, _SHARERS), np.int32),
+        crowd=np.zeros(cells, np.int32),
+        history=np.zeros(cells),
+        paths=np.zeros((rows, _MOST_WIRES, 2), np.int32),
+        lengths=np.zeros(rows, np.int32),
+        waits=np.zeros(rows, np.int32),
+        blame=np.zeros(rows),
+        pooled=np.zeros((len(units), 2), np.int32),
+        gauges=np.zeros(3),
+        best=np.zeros((places, 2)),
+        parent=np.zeros(places, np.int32),
+        heap=np.zeros(_HEAP, int),
     )
 
 
@@ -73,7 +83,7 @@ def _key(net: int, time: int) -> int:
 def _price(routes: Routes, state: State, cell: int, slot: int) -> float:
     """Of one more user."""
     crowded = state.crowd[cell, slot] >= routes.capacity[cell]
-    return float((1.0 + state.history[cell, slot]) * (1.0 + state.pressure[0] * crowded))
+    return float((1.0 + state.history[cell, slot]) * (1.0 + state.gauges[CROWDING] * crowded))
 
 
 @inlined
@@ -100,7 +110,7 @@ def occupy(routes: Routes, state: State, cell: int, time: int, key: int, sign: i
             return -_price(routes, state, cell, slot)
     price = _price(routes, state, cell, slot)
     if sign < 0 or crowd == _SHARERS:
-        state.pressure[1] = -1  # The table has lost count, and the attempt is void.
+        state.gauges[SEARCHES] = -1  # The table has lost count, and the attempt is void.
         return price
     state.keys[cell, slot, crowd], state.uses[cell, slot, crowd] = key, 1
     state.crowd[cell, slot] += 1
@@ -110,7 +120,7 @@ def occupy(routes: Routes, state: State, cell: int, time: int, key: int, sign: i
 @inlined
 def _pool_price(routes: Routes, state: State, node: int, bit: int, more: int) -> float:
     total = state.pooled[node, bit] + more
-    return float(0.05 * total + (1 + state.pressure[0]) * max(total - routes.pools[state.units[node], bit], 0))
+    return float(0.05 * total + (1 + state.gauges[CROWDING]) * max(total - routes.pools[state.units[node], bit], 0))
 
 
 @internal
@@ -118,7 +128,7 @@ def commit(routes: Routes, problem: Problem, state: State, index: int, sign: int
     """Take everything that an edge's route needs, or give it back. Returns the change in the total price."""
     edge, wait = problem.edges[index], state.waits[index]
     if state.lengths[index] < 0:
-        return float(sign * (_LATE + state.pressure[0]) * (1 + state.blame[index]) * (1 + wait))
+        return float(sign * (_LATE + state.gauges[CROWDING]) * (1 + state.blame[index]) * (1 + wait))
     change = _pool_price(routes, state, edge.target, edge.bit, sign * wait)
     change -= _pool_price(routes, state, edge.target, edge.bit, 0)
     state.pooled[edge.target, edge.bit] += sign * wait
@@ -166,7 +176,7 @@ def _reach(
     """Offer the search a wire, `age` cycles after the result is ready. Returns the size of the heap."""
     edge, wire, count = problem.edges[index], routes.wires[to], len(routes.wires)
     unit, ready = state.units[edge.target], state.times[edge.source] + edge.latency
-    state.pressure[2] += 1
+    state.gauges[STEPS] += 1
     left = state.times[edge.target] + edge.distance * state.ii - ready - age
     arrives = wire.unit == unit and (wire.port == edge.port or (edge.port == ANY_PORT and not wire.bit))
     if left < routes.wire_cycles[unit, to] or age >= _SPAN or size == _HEAP or (wire.bit and not edge.bit):
@@ -178,15 +188,16 @@ def _reach(
     place = age * count + to
     if arrives:
         cost += _pool_price(routes, state, edge.target, edge.bit, _delay(state, left))
-    if state.best[place, 1] == state.pressure[1] and state.best[place, 0] <= cost:
+    if state.best[place, 1] == state.gauges[SEARCHES] and state.best[place, 0] <= cost:
         return size
     earlier = origin if age >= state.period else -1
     while earlier >= 0:
         if earlier % count == to and (age - earlier // count) % state.period == 0:
             return size
         earlier = state.parent[earlier]
-    state.best[place, 0], state.best[place, 1], state.parent[place] = cost, state.pressure[1], origin
+    state.best[place, 0], state.best[place, 1], state.parent[place] = cost, state.gauges[SEARCHES], origin
     ahead = 0.0 if arrives else max(routes.wire_hops[unit, to], min(0.5 * excess, _PASS)) + 0.05 * _delay(state, left)
+    # An item orders by its leading bits, the estimate. Below them are whether it has arrived, and its place.
     _push(state.heap, size, int((cost + ahead) * 64) << 25 | int(arrives) << 24 | place)
     return size + 1
 
@@ -199,10 +210,10 @@ def route(routes: Routes, problem: Problem, state: State, index: int) -> None:
     slack = state.times[edge.target] + edge.distance * state.ii - ready
     least = 0 if edge.port == ORDER else routes.unit_cycles[edge.bit, source, state.units[edge.target]]
     state.lengths[index], state.waits[index] = -1, max(least - slack, 0)
-    if edge.port == ORDER or slack < least or state.pressure[1] < 0:
+    if edge.port == ORDER or slack < least or state.gauges[SEARCHES] < 0:
         state.lengths[index] = 0 if edge.port == ORDER and slack >= 0 else -1
         return
-    state.pressure[1] += 1  # The stamp that tells this search's entries of `best` from older ones.
+    state.gauges[SEARCHES] += 1  # The stamp that tells this search's entries of `best` from older ones.
     size = 0
     for place in range(routes.tap_start[source], routes.tap_start[source + 1]):
         for age in range(min(state.period, slack - least + 1)):
@@ -237,7 +248,7 @@ def _trace(state: State, index: int, end: int, count: int, ready: int) -> None:
     length, place = 0, end
     while place >= 0:
         length, place = length + 1, state.parent[place]
-    if length <= STEPS:
+    if length <= _MOST_WIRES:
         state.lengths[index], place = length, end
         for step in range(length - 1, -1, -1):
             state.paths[index, step, 0], state.paths[index, step, 1] = place % count, ready + place // count

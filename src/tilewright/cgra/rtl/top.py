@@ -15,17 +15,10 @@ from tilewright.cgra.rtl.unit import TOKEN_BITS, kind_of
 def build_top(netlist: Netlist) -> Block:
     """While `run` is low the array stands still, and the other ports still work."""
     block, fabric, layout = Block(), netlist.fabric, layout_of(netlist)
-    run, clear, advance, halts = (
-        block.port("run"),
-        block.port("clear"),
-        Signal(name="advance"),
-        Signal(len(netlist.units), name="halts"),
-    )
-    write, address, data = (
-        block.port("configure"),
-        block.port("configure_address", 32),
-        block.port("configure_data", WORD_BITS),
-    )
+    run, clear = block.port("run"), block.port("clear")
+    advance, halts = Signal(name="advance"), Signal(len(netlist.units), name="halts")
+    write, address = block.port("configure"), block.port("configure_address", 32)
+    data = block.port("configure_data", WORD_BITS)
     split = layout.context_words.bit_length() - 1
     header = PerContext(block, "header", WORD_BITS, 1, clear)
     header.write(0, data, write & (address == 0))
@@ -81,11 +74,8 @@ def build_top(netlist: Netlist) -> Block:
         ports = [("i", name, net) for name, net in inputs.items()] + [("o", name, net) for name, net in outputs.items()]
         block.m.submodules[unit.name] = Instance(kind_of(unit), *ports, ("o", "halts", halts[index]))
         results.append(outputs["tap_host"])
-    block.port(
-        "result",
-        fabric.word_bits,
-        block.choose("chosen_result", block.port("result_unit", 12), results, fabric.word_bits),
-    )
+    result = block.choose("chosen_result", block.port("result_unit", 12), results, fabric.word_bits)
+    block.port("result", fabric.word_bits, result)
     build_scratchpad(block, fabric, clients, run, advance)
     return block
 

@@ -34,11 +34,8 @@ class _Unit:
         self.block = block = Block()
         self.bits = 1 if "lut" in unit.operations else self.fabric.word_bits
         context_bits, fields = (self.fabric.contexts - 1).bit_length(), unit_fields(unit, netlist)
-        self.advance, self.clear, self.context = (
-            block.port("advance"),
-            block.port("clear"),
-            block.port("slot", context_bits),
-        )
+        self.advance, self.clear = block.port("advance"), block.port("clear")
+        self.context = block.port("slot", context_bits)
         names = {"configure": 1, "configure_word": 6, "configure_slot": context_bits, "configure_data": WORD_BITS}
         bus = [block.port(name, bits) for name, bits in names.items()]
         words = Cat(*configuration(block, range(words_in(fields)), self.fabric.contexts, bus, self.context, self.clear))
@@ -154,10 +151,8 @@ class _Unit:
         value = Mux(self._is("select"), raw, block.extended(f"{label}_wrapped", raw, size, signed=True))
         codes = [code_of(steps[name]) if name in steps and steps[name] in FLOAT_OPERATIONS else 0 for name in order]
         if any(codes):
-            code, real = (
-                block.choose(f"{label}_code", self.fields["operation"], codes, 8),
-                Signal(64, name=f"{label}_real"),
-            )
+            code = block.choose(f"{label}_code", self.fields["operation"], codes, 8)
+            real = Signal(64, name=f"{label}_real")
             wide = {f"i_{n}": block.wire(f"{label}_wide_{n}", each.as_signed(), 64) for n, each in (("a", a), ("b", b))}
             block.m.submodules[f"{label}_float"] = Instance("tw_float", i_code=code, i_size=size, o_result=real, **wide)
             value = Mux(code.any(), real, value)
@@ -178,12 +173,8 @@ class _Unit:
         block.port("stored", self.bits, self.operands[C])
         for name in ("far", "bank", "spread", "size"):
             block.port(name, len(fields[name]), fields[name])
-        return {
-            "load": (
-                self.operands[E],
-                block.extended("value", block.port("loaded", self.bits), fields["size"], signed=True),
-            )
-        }
+        loaded = block.extended("value", block.port("loaded", self.bits), fields["size"], signed=True)
+        return {"load": (self.operands[E], loaded)}
 
     def _retire(self, outcomes: Mapping[str, tuple[Net, Net]]) -> None:
         """One pipeline for each latency. Each ends in the result register of the context that started it."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.cgra.loops.lift import Nest
-from tilewright.cgra.loops.nest import MOST_TRIPS, Buffer, Memory
+from tilewright.cgra.loops.nest import MOST_HOST_TRIPS, MOST_TRIPS, Buffer, Memory
 from tilewright.cgra.loops.values import constant
 from tilewright.cgra.program import Program
 from tilewright.cgra.sim.tables import Fault, Soc, Tables
@@ -27,9 +27,8 @@ class Run:
         return int(self.soc.state[0][name])
 
     def contents(self, memory: Memory) -> Array:
-        return self.soc.bytes[self.count("dram") + self.tables.program.bases[memory] :].view(memory.dtype.numpy)[
-            : memory.size
-        ]
+        start = self.count("dram") + self.tables.program.bases[memory]
+        return self.soc.bytes[start:].view(memory.dtype.numpy)[: memory.size]
 
 
 def dram_image(program: Program, nest: Nest, launch: Launch) -> Array:
@@ -68,13 +67,11 @@ def _diagnosis(done: Run) -> KernelError:
     elif fault is Fault.HOST_STORE:
         space, location = program.spaces[program.instructions[where].item], program.instructions[where].location
     else:
-        on_host = fault is Fault.HOST_LOOP
-        location = (
-            program.instructions[where].location
-            if on_host
-            else program.configurations[done.count("loaded")].cdfg.graph.location
-        )
-        message = f"this loop has not ended after {MOST_TRIPS // (32 if on_host else 1):,} trips, the simulator's limit"
+        if fault is Fault.HOST_LOOP:
+            location, most = program.instructions[where].location, MOST_HOST_TRIPS
+        else:
+            location, most = program.configurations[done.count("loaded")].cdfg.graph.location, MOST_TRIPS
+        message = f"this loop has not ended after {most:,} trips, the simulator's limit"
         return KernelError(message, location, hint="check its condition")
     memory = space.memory if isinstance(space, Buffer) else space
     notes = [f"`{memory.name}` has {memory.size:,} elements"]

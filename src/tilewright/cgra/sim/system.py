@@ -57,10 +57,8 @@ def _transfer(soc: Soc, host: Host, transfer: Any, start: int, rows: int, width:
         for row in range(rows):
             first = start + row * transfer.pitch
             for element in range(max(first, 0), min(first + width, memory.size)):
-                near, far = (
-                    _place(soc, buffer, at + row * transfer.room - first + element),
-                    _place(soc, memory, element),
-                )
+                near = _place(soc, buffer, at + row * transfer.room - first + element)
+                far = _place(soc, memory, element)
                 value = read(soc, far if transfer.direction == _IN else near, memory.shift)
                 write(soc, near if transfer.direction == _IN else far, memory.shift, value)
                 soc.settled[near >> state.word_shift] = state.dma_free
@@ -138,7 +136,6 @@ def _command(soc: Soc, host: Host, index: int, now: int) -> int:
         command.queued = now
         record(soc, Event.EXECUTE_ALONE if step.number else Event.EXECUTE, now, a, b, c)
         state.pushed, state.now = state.pushed + 1, max(state.now, now + 1)
-        soc.configurations[state.loaded].executes += 1
         state.fault = state.fault or Fault.HAZARD * (state.configured > now)
         return now
     if step.do == Do.TRANSFER:

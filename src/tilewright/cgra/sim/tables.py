@@ -62,9 +62,7 @@ _OPERATION = _record(
     mask=PORTS,
     steps=LEVELS + 1,
 )
-_CONFIGURATION = _record(
-    "ii length phases first end parameters words halts iterations executes cycles stalls far loads"
-)
+_CONFIGURATION = _record("ii length phases first end parameters words halts iterations cycles stalls far loads")
 _SPACE = _record("near bank spread origin shift size low high")
 _TRANSFER = _record("direction buffer memory pitch room aside finished")
 _INSTRUCTION = _record("do target a b c item number cycles")
@@ -129,16 +127,9 @@ class Tables:
         for number, each in enumerate(decoded):
             self._configuration(number, each)
         self.transfers = np.zeros(len(program.transfers), _TRANSFER)
-        for row, each_transfer in enumerate(program.transfers):
-            spaces = program.number(each_transfer.buffer), program.number(each_transfer.buffer.memory)
-            self.transfers[row] = (
-                DIRECTIONS.index(each_transfer.direction),
-                *spaces,
-                each_transfer.pitch,
-                each_transfer.room,
-                each_transfer.aside,
-                0,
-            )
+        for row, move in enumerate(program.transfers):
+            spaces = program.number(move.buffer), program.number(move.buffer.memory)
+            self.transfers[row] = DIRECTIONS.index(move.direction), *spaces, move.pitch, move.room, move.aside, 0
         rows = [
             (i.do, i.target, i.a, i.b, i.c, i.item, i.number, _cycles(i, self.fabric)) for i in program.instructions
         ]
@@ -173,9 +164,8 @@ class Tables:
     def _operation(self, row: Any, decoded: Decoded, slot: Slot, rings: dict[Slot, int]) -> None:
         operation, fabric = decoded.operations[slot], self.fabric
         fields, fused = operation.fields, fabric.pe.fused.get(operation.name)
-        row["code"], row["inner"] = (
-            (code_of(fused.outer), code_of(fused.inner)) if fused else (code_of(operation.name), 0)
-        )
+        row["code"] = code_of(fused.outer if fused else operation.name)
+        row["inner"] = code_of(fused.inner) if fused else 0
         row["bits"], row["turn"], row["ring"] = 8 << fields.get("size", 0), fields["stage"] // decoded.ii, rings[slot]
         row["unit"], row["context"], row["space"], row["base"] = *slot, -1, self.first_constant
         for name in ("accumulates", "table", "far", "spread", "origin"):
@@ -204,9 +194,8 @@ class Tables:
     def start(self, events: int, limit: int = 1 << 62) -> tuple[Soc, Host]:
         fabric, program = self.fabric, self.program
         state, scratchpad = np.zeros(1, _STATE), fabric.scratchpad.banks * fabric.scratchpad.bank_bytes
-        state["word_shift"], state["bank_shift"] = (
-            n.bit_length() - 1 for n in (fabric.word_bytes, fabric.scratchpad.bank_bytes)
-        )
+        state["word_shift"] = fabric.word_bytes.bit_length() - 1
+        state["bank_shift"] = fabric.scratchpad.bank_bytes.bit_length() - 1
         state["loaded"], state["dram"], state["far_cycles"] = -1, scratchpad, fabric.dma.latency_cycles
         state["dma_rate"], state["burst"] = fabric.dma.bytes_per_cycle, fabric.dma.burst_bytes
         state["configuration_bytes"], state["limit"] = layout_of(self.netlist).word_bytes, limit
@@ -220,20 +209,22 @@ class Tables:
         values = np.concatenate([np.zeros(self.first_constant, np.int64), np.array(list(self.constants), np.int64)])
         memory, queue = np.zeros(scratchpad + program.dram_bytes, np.int8), fabric.sequencer.queue
         soc = Soc(
-            *(state, self.operations.copy(), self.configurations.copy(), np.array(self.phases, np.int64), values),
-            *(
-                np.zeros(self.ring, np.int64),
-                np.zeros(queue, _COMMAND),
-                np.zeros((queue, fabric.sequencer.parameters), np.int64),
-            ),
-            *(spaces, np.full((fabric.scratchpad.banks, 2), -1), np.zeros(scratchpad // fabric.word_bytes, np.int64)),
-            *(
-                memory,
-                memory.view(np.int16),
-                memory.view(np.int32),
-                memory.view(np.int64),
-                np.zeros((events, 5), np.int64),
-            ),
+            state=state,
+            operations=self.operations.copy(),
+            configurations=self.configurations.copy(),
+            phases=np.array(self.phases, np.int64),
+            values=values,
+            tokens=np.zeros(self.ring, np.int64),
+            commands=np.zeros(queue, _COMMAND),
+            parameters=np.zeros((queue, fabric.sequencer.parameters), np.int64),
+            spaces=spaces,
+            busy=np.full((fabric.scratchpad.banks, 2), -1),
+            settled=np.zeros(scratchpad // fabric.word_bytes, np.int64),
+            bytes=memory,
+            halves=memory.view(np.int16),
+            words=memory.view(np.int32),
+            doubles=memory.view(np.int64),
+            events=np.zeros((events, 5), np.int64),
         )
         registers = np.array(program.registers, np.int64)
         finishes = np.zeros(fabric.dma.queue, np.int64)

@@ -12,6 +12,7 @@ from tilewright.cgra.loops.nest import Access, Aim, Body, Loop, Statement, rewri
 from tilewright.cgra.loops.strips import strip_mine
 from tilewright.cgra.loops.values import TRUE, Substitution, Value, word
 from tilewright.cgra.transform.unroll import is_whole, unroll_and_jam
+from tilewright.ir.index import ceil_div
 
 _MOST_PERMUTED = 4
 _SAMPLES = 4
@@ -200,4 +201,5 @@ def _even(length: int, trips: int | None) -> int:
     """A divisor that is not much shorter, since only loops of constant length can be a pipeline's inner levels."""
     if not (length and trips):
         return length
-    return next((n for n in range(length, length * 2 // 3, -1) if trips % n == 0), -(-trips // -(-trips // length)))
+    divisors = (n for n in range(length, length * 2 // 3, -1) if trips % n == 0)
+    return next(divisors, ceil_div(trips, ceil_div(trips, length)))

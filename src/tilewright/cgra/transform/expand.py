@@ -66,9 +66,8 @@ def _private_part(memory: Memory, own: list[Site], outer: list[Loop]) -> Window 
     for site in own[1:]:
         low, high = linear(site.access.offset).span
         if site.loops[depth : depth + 1] == first.loops[depth : depth + 1]:
-            if site.loops[: len(first.loops)] != first.loops or linear(site.access.offset) != linear(
-                first.access.offset
-            ):
+            is_in_step = linear(site.access.offset) == linear(first.access.offset)
+            if site.loops[: len(first.loops)] != first.loops or not is_in_step:
                 return None
         elif not part.start.number <= low <= high < part.start.number + part.size:
             return None

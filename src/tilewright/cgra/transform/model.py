@@ -14,6 +14,7 @@ from tilewright.cgra.transform.band import Band, Schedule
 from tilewright.cgra.transform.traffic import Traffic
 from tilewright.cgra.transform.unroll import is_associative
 from tilewright.cgra.transform.work import Loops, Work
+from tilewright.ir.index import ceil_div
 
 _DENSEST = 0.56
 """Of the ALUs' slots. The router seldom completes a fuller array."""
@@ -104,7 +105,7 @@ class Model:
 
         kept = [n for n in order if not self.band.vanishes(n, factors[n])]
         trips = [
-            -(-exact // factor) if exact else max(mean / factor + (factor - 1) / factor / 2, 1)
+            ceil_div(exact, factor) if exact else max(mean / factor + (factor - 1) / factor / 2, 1)
             for exact, mean, factor in zip(self.constant, self.means, factors, strict=True)
         ]
         ragged = sum(1 << n for n, factor in enumerate(factors) if factor > 1 and (self.constant[n] or 1) % factor)

@@ -13,6 +13,7 @@ from math import inf
 
 from tilewright.cgra.features import Feature, Features
 from tilewright.cgra.transform.model import Estimate, Model
+from tilewright.ir.index import ceil_div
 
 _MOST_COPIES = 16
 _MOST_WASTE = 0.13
@@ -51,7 +52,7 @@ def factors_of(model: Model, loop: int) -> list[int]:
     exact, mean = model.constant[loop], model.means[loop]
     if not exact:
         return [n for n in (1, 2, 3, 4, 6, 8, 12, 16) if n == 1 or 2 * n <= mean]
-    least = {-(-exact // n): n for n in range(min(exact, _MOST_COPIES), 0, -1)}
+    least = {ceil_div(exact, n): n for n in range(min(exact, _MOST_COPIES), 0, -1)}
     return sorted(n for trips, n in least.items() if trips * n <= exact * (1 + _MOST_WASTE))
 
 

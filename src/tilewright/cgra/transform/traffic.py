@@ -10,6 +10,7 @@ from tilewright.cgra.features import Feature, Features
 from tilewright.cgra.netlist import Netlist
 from tilewright.cgra.transform.band import Band
 from tilewright.cgra.transform.work import Stream
+from tilewright.ir.index import ceil_div
 
 _FULLEST = 0.7
 """Of the scratchpad. Buffers do not pack perfectly, since busy ones want banks to themselves."""
@@ -46,7 +47,7 @@ class Traffic:
         tiles = list(self.lengths)
 
         def halved(loop: int) -> list[int]:
-            return [max(-(-length // 2), least[n]) if n == loop else length for n, length in enumerate(tiles)]
+            return [max(ceil_div(length, 2), least[n]) if n == loop else length for n, length in enumerate(tiles)]
 
         def price(loop: int) -> float:
             tiling, excess = self._tiling(order, copies, halved(loop))
@@ -60,15 +61,18 @@ class Traffic:
         for loop in movable[:2] if Feature.FLOW in self.features else ():
             tiles = fitting
             for _ in range(_MOST_HALVINGS):
-                if tiles != (tiles := halved(loop)):
-                    tiling, excess = self._tiling(order, copies, tiles)
-                    found += [tiling] * (excess <= 1)
+                if (shorter := halved(loop)) == tiles:
+                    break
+                tiles = shorter
+                tiling, excess = self._tiling(order, copies, tiles)
+                if excess <= 1:
+                    found.append(tiling)
         return found
 
     def _tiling(self, order: Sequence[int], copies: Sequence[int], tiles: Sequence[int]) -> tuple[Tiling, float]:
         """With how many times over it fills the scratchpad, or a group of banks."""
         fabric, flows = self.netlist.fabric, Feature.FLOW in self.features
-        counts = [-(-length // tile) for length, tile in zip(self.lengths, tiles, strict=True)]
+        counts = [ceil_div(length, tile) for length, tile in zip(self.lengths, tiles, strict=True)]
         cut = [n for n in order if counts[n] > 1]
         dma = exposed = total = largest = 0.0
         for stream, times in zip(self.streams, copies, strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -14,12 +13,12 @@ from tilewright.cgra.loops.nest import (
     Loop,
     Statement,
     counter_for,
-    operands,
     rewritten_access,
-    statements,
+    use_counts,
 )
-from tilewright.cgra.loops.values import TRUE, Substitution, Value, cast, make, select, variable, walk, word
+from tilewright.cgra.loops.values import TRUE, Substitution, Value, cast, make, select, variable, word
 from tilewright.ir.dtypes import DType
+from tilewright.ir.index import ceil_div
 
 _EXACT = frozenset({"add", "mul", "and", "or", "xor", "min", "max", "umin", "umax"})
 _ROUNDED = frozenset({"fadd", "fmul", "fmin", "fmax"})
@@ -75,7 +74,7 @@ def unroll_and_jam(loop: Loop, factor: int) -> tuple[Body, dict[Value, Value]]:
 
 def _is_live(trips: Value, counter: Value, factor: int, copy: int) -> Value:
     if trips.number is not None:
-        return make("lt", counter, -(-(trips.number - copy) // factor))
+        return make("lt", counter, ceil_div(trips.number - copy, factor))
     return make("lt", make("mul", counter, factor), make("add", cast(trips, DType.I32), -copy))
 
 
@@ -105,8 +104,7 @@ def rebalanced(body: Body) -> Body:
 def _rebalanced(loop: Loop) -> Loop:
     if not (loop.is_innermost and loop.aim):
         return replace(loop, body=rebalanced(loop.body))
-    roots = [value for each in statements([loop]) for value in operands(each)]
-    uses, carries = Counter([*roots, *(arg for value in walk(roots) for arg in value.args)]), []
+    uses, carries = use_counts(loop), []
     for carry in loop.carries:
         op, link, parts = carry.next.op, carry.next, []
         while link.op == op and is_associative(op, loop) and uses[link] <= 1 + (link is carry.next):
