@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import SSAValue
 
 from tilewright.diagnostics import Location, UnsupportedError
@@ -14,7 +13,7 @@ from tilewright.frontends.c.access import Accessor, Pointer, Value
 from tilewright.frontends.c.code import POINTER, Instruction, Operand
 from tilewright.frontends.c.folding import unextended
 from tilewright.ir.builder import constant_of
-from tilewright.ir.dialect import dtype_of
+from tilewright.ir.dialect import dtype_of, location_attribute
 from tilewright.ir.dtypes import DType
 
 BINARY = {name: name for name in ("add", "sub", "mul", "udiv", "urem", "and", "or", "xor", "shl")}
@@ -26,10 +25,6 @@ _SIGNED = ("sext", "sitofp", "sdiv", "srem", "ashr")
 _ORDERED_OPPOSITES = {"ueq": "one", "ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "uno": "ord"}
 
 Variables = dict[str, Value]
-
-
-def attribute(location: Location) -> FileLineColLoc:
-    return FileLineColLoc(StringAttr(location.file), IntAttr(location.line), IntAttr(location.column))
 
 
 @dataclass
@@ -44,7 +39,7 @@ class Translator(Accessor):
 
     def run(self, instructions: Sequence[Instruction], variables: Variables) -> None:
         for each in instructions:
-            self.builder.location = attribute(each.location)
+            self.builder.location = location_attribute(each.location)
             operands = [self.read(operand, variables) for operand in each.operands]
             numbers = [operand for operand in operands if isinstance(operand, SSAValue)]
             if len(numbers) == len(operands) and each.type is not POINTER:

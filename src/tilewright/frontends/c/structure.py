@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tilewright.frontends.c.access import Pointer, Value
 from tilewright.frontends.c.code import POINTER, BasicBlock, Edge, Operand
 from tilewright.frontends.c.flow import Flow, Scope
-from tilewright.frontends.c.instructions import Translator, Variables, address_as_number, attribute
+from tilewright.frontends.c.instructions import Translator, Variables, address_as_number
 from tilewright.ir import dialect as tw
 from tilewright.ir.builder import constant_of
 
@@ -60,14 +60,14 @@ class Structurer:
         return {target: _Path(self.build.truth(True), path.variables) for target, path in paths.items()}
 
     def _guard(self, scope: Scope, node: str, path: _Path, others: _Paths) -> _Paths:
-        self.build.location = attribute(self.blocks[node].location)
+        self.build.location = tw.location_attribute(self.blocks[node].location)
         return self._branch(path.taken, lambda: self.run(scope, node, path.variables), lambda: self._settled(others))
 
     def _execute(self, block: BasicBlock, variables: Variables) -> tuple[Variables, SSAValue]:
         """The variables after a block's instructions, and whether its first edge is the one to take."""
         variables = dict(variables)
         self.translator.run(block.instructions, variables)
-        self.build.location = attribute(block.location)
+        self.build.location = tw.location_attribute(block.location)
         condition = self.translator.read(block.condition, variables) if block.condition else self.build.truth(True)
         assert isinstance(condition, SSAValue)
         return variables, condition
@@ -168,7 +168,7 @@ class Structurer:
 
     def _loop(self, scope: Scope, variables: Variables) -> _Paths:
         header, assigned = self.blocks[scope.header], self.flow.assigned(scope)
-        self.build.location = attribute(header.location)
+        self.build.location = tw.location_attribute(header.location)
         names = [name for name in self.flow.live[scope.header] if name in assigned]
         state = _State(self, names, variables)
         exits = self.flow.exits(scope)

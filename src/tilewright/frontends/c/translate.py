@@ -12,7 +12,7 @@ from tilewright.frontends.c.code import POINTER, RESULT
 from tilewright.frontends.c.counting import count_loops
 from tilewright.frontends.c.flow import Flow
 from tilewright.frontends.c.folding import Folder
-from tilewright.frontends.c.instructions import Translator, Variables, attribute
+from tilewright.frontends.c.instructions import Translator, Variables
 from tilewright.frontends.c.layout import Layout, Situation
 from tilewright.frontends.c.structure import Structurer
 from tilewright.ir import dialect as tw
@@ -53,7 +53,7 @@ def translate(flow: Flow, situation: Situation, after: Callable[[str, tw.KernelO
             types[scalars[name]] = tw.value_type(DType.I32 if is_int else function.types[name].dtype)
     body = Block(arg_types=types.values())
     arguments: dict[str, SSAValue] = dict(zip(types, body.args, strict=True))
-    build = Folder(body, attribute(function.location), entry=body)
+    build = Folder(body, tw.location_attribute(function.location), entry=body)
     translator = Translator(build, layout, arguments)
     variables: Variables = {}
     for name in (*function.parameters, *function.globals, RESULT):
@@ -65,7 +65,7 @@ def translate(flow: Flow, situation: Situation, after: Callable[[str, tw.KernelO
     Structurer(flow, translator).run(flow.top, flow.top.header, variables)
     build.insert(tw.YieldOp())
     op = tw.KernelOp(function.name, list(types), Region(body))
-    op.location = attribute(function.location)
+    op.location = tw.location_attribute(function.location)
     for name, run in [("translate", verify), *((name, _PASSES[name]) for name in _PIPELINE)]:
         run(op)
         if after:
