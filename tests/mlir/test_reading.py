@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tilewright.diagnostics import InputError, UnsupportedError
+from tilewright.diagnostics import InputError, TilewrightError, UnsupportedError
 
 MATMUL = Path(__file__).parents[2] / "examples/mlir/matmul.mlir"
 
@@ -155,6 +155,64 @@ def test_rounded_divisions_in_a_file_from_windows_with_filechecks_comments(run):
     up, down, unsigned = run(text, {"a": a, "b": b}).values()
     np.testing.assert_array_equal([up, down], [-(-a // b), a // b])
     np.testing.assert_array_equal(unsigned.view("u4"), np.ceil(a.view("u4") / b.view("u4")))
+
+
+def test_a_set_bit_is_negative_when_read_as_signed(run):
+    text = """func.func @f(%a: tensor<4xi1>, %b: tensor<4xi1>) -> (tensor<4xi1>, tensor<4xi1>, tensor<4xi1>) {
+      %less = arith.cmpi slt, %a, %b : tensor<4xi1>
+      %most = arith.maxsi %a, %b : tensor<4xi1>
+      %unsigned = arith.cmpi ult, %a, %b : tensor<4xi1>
+      return %less, %most, %unsigned : tensor<4xi1>, tensor<4xi1>, tensor<4xi1>
+    }"""
+    a, b = np.int8([[0, 0, -1, -1], [0, -1, 0, -1]])
+    results = run(text, {"a": a != 0, "b": b != 0})
+    np.testing.assert_array_equal(list(results.values()), [a < b, np.maximum(a, b) != 0, a > b])
+
+
+def with_sizes(run, line, x):
+    text = f"""!any = tensor<?xf32>
+    func.func @f(%x: !any, %data: memref<1xindex>, %other: memref<1xindex>) -> !any {{
+      %c0 = arith.constant 0 : index
+      %c2 = arith.constant 2 : index
+      %loaded = memref.load %data[%c0] : memref<1xindex>
+      %n = arith.minsi %loaded, %c2 : index
+      %test = arith.cmpi eq, %n, %c2 : index
+      %part = tensor.extract_slice %x[0] [%c2] [1] : !any to !any
+      {line}
+      return %r : !any
+    }}"""
+    return run(text, {"x": x, "data": np.array([2]), "other": np.array([1])})["result0"]
+
+
+def test_a_result_has_its_own_size(run):
+    assert with_sizes(run, "%r = math.absf %part : !any", -np.arange(4.0)).tolist() == [0, 1]
+    assert with_sizes(run, "%r = math.absf %x : !any", np.zeros(0)).shape == (0,)
+
+
+LOOP = "%r = scf.for {} %i = %c0 to %n step %c2 iter_args(%t = %x) -> !any {{ scf.yield %part : !any }}"
+BRANCH = """%r = scf.if %test -> !any {
+    memref.store %n, %other[%c0] : memref<1xindex>
+    %own = math.absf %part : !any
+    scf.yield %own : !any } else { scf.yield %x : !any }"""
+CHOICE = """%m = arith.select %test, %data, %other : memref<1xindex>
+    memref.store %n, %m[%c0] : memref<1xindex>
+    %r = math.absf %x : !any"""
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("%r = tensor.extract_slice %x[0] [%n] [1] : !any to !any", "size depends on data"),
+        ("%r = arith.select %test, %part, %x : !any", "size depends on data"),
+        (BRANCH, "size varies"),
+        (LOOP.format(""), "keep their sizes"),
+        (LOOP.format("unsigned"), "scf.for unsigned"),
+        (CHOICE, "between memrefs"),
+    ],
+)
+def test_what_would_lose_a_size_or_a_sign_is_refused(line, message, run):
+    with pytest.raises(TilewrightError, match=message):
+        with_sizes(run, line, np.arange(4.0))
 
 
 def test_a_module_in_the_middle_of_a_log_keeps_its_lines(run):

@@ -28,7 +28,8 @@ ON_INTEGERS = {
     "pow": "math.ipowi",
 }
 PRIMITIVES = {operation: name for table in (ON_FLOATS, ON_INTEGERS) for name, operation in table.items()}
-_ON_ONE_BIT = {"add": "xor", "sub": "xor", "mul": "and"}
+_ON_ONE_BIT = {"add": "xor", "sub": "xor", "mul": "and", "max": "and", "min": "or"}
+"""Read as signed, a set bit is -1."""
 _CONVERSIONS = {
     **{f"arith.{name}": "cast" for name in ("extsi", "trunci", "sitofp", "fptosi", "extf", "truncf", "index_cast")},
     **{f"arith.{name}": "ucast" for name in ("extui", "uitofp", "index_castui")},
@@ -56,7 +57,9 @@ def compute(
         return _divide_rounding(build, *operands, upwards="ceil" in name, signed=name.endswith("si"))
     match name:
         case "arith.cmpi":
-            return build.apply(_INTEGER_PREDICATES[attributes["predicate"]], *operands)
+            predicate = _INTEGER_PREDICATES[attributes["predicate"]]
+            is_reversed = dtype_of(operands[0]) is DType.BOOL and predicate in ("lt", "le", "gt", "ge")
+            return build.apply(predicate, *(reversed(operands) if is_reversed else operands))
         case "arith.cmpf":
             return _compare_floats(build, attributes["predicate"], *operands)
         case "math.fma":
@@ -72,7 +75,6 @@ def _convert(build: Builder, value: SSAValue, dtype: DType, primitive: str) -> S
     if dtype is DType.BOOL and not dtype_of(value).is_float:
         return build.apply("ne", build.apply("and", value, 1), 0)
     result = build.cast(value, dtype, primitive)
-    # Read as signed, a set bit is -1.
     return build.apply("neg", result) if dtype_of(value) is DType.BOOL and primitive == "cast" else result
 
 

@@ -165,7 +165,7 @@ class Data:
 
     def _reshape(self, op: Op, tile: Tile) -> Tile:
         old, result = shape_of(tile.value), op.results[0].shape or ()
-        if any(constant_of(size) != full for size, full in zip(tile.sizes, old, strict=True)):
+        if not tile.is_whole:
             raise Refusal("reshaping a tile whose size varies", "reshape whole tiles")
         if op.name == "tensor.collapse_shape":
             result = tuple(math.prod(old[dim] for dim in group) for group in op.attributes["reassociation"])

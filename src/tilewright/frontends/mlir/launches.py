@@ -172,7 +172,10 @@ def _launch(function: Function, stage: _Stage, arguments: dict[str, Array], symb
     grid = _spread(translator, stage.parallel) if stage.parallel else (1, 1, 1)
     for place, name in enumerate(function.body.yields):
         tile = translator.read(translator.values[name])
-        arguments[key := f"result{place}"] = np.zeros(tiles.capacity(tile.sizes), name.dtype.numpy)
+        shape = [int(size) for size in map(constant_of, tile.sizes) if size is not None]
+        if len(shape) < len(tile.sizes):
+            raise Refusal("a result whose size depends on data", "write it to a memref, and return its size")
+        arguments[key := f"result{place}"] = np.zeros(shape, name.dtype.numpy)
         tiles.store(build, view(key, name), tile)
     build.insert(tw.YieldOp())
     op = tw.KernelOp(function.name, list(buffers), Region(block))

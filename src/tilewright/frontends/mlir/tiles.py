@@ -28,6 +28,10 @@ class Tile:
     value: SSAValue
     sizes: tuple[SSAValue, ...]
 
+    @property
+    def is_whole(self) -> bool:
+        return tuple(map(constant_of, self.sizes)) == shape_of(self.value)
+
 
 @dataclass(frozen=True)
 class View:

@@ -49,6 +49,10 @@ def gathers(parallel: Op, dim: int) -> list[Op]:
     return [op for op in found if len(op.results) == 1 and guarded.issuperset(op.results[0].users)]
 
 
+def _is_same(a: SSAValue, b: SSAValue) -> bool:
+    return a is b or (constant_of(a) is not None and constant_of(a) == constant_of(b))
+
+
 @dataclass
 class Translator(Data):
     symbols: Mapping[str, int] = field(default_factory=dict)
@@ -90,12 +94,11 @@ class Translator(Data):
                 return [self._gather(op, self.read(operands[0]), self.scalar(op.operands[2]))]
             case "scf.for" | "scf.parallel" | "scf.while" if self.mask is not None:
                 raise Refusal("a loop inside a `linalg.generic`", "make it one of the operation's own loops")
+            case "scf.for" if "unsignedCmp" in op.attributes:
+                raise Refusal("an `scf.for unsigned`", "extend its bounds to a wider type, and leave out `unsigned`")
             case "scf.for":
-                return self._for(
-                    [self.scalar(name) for name in op.operands[:3]],
-                    operands[3:],
-                    lambda *args: self._enter(op.regions[0], args),
-                )
+                bounds = [self.scalar(name) for name in op.operands[:3]]
+                return self._for(bounds, operands[3:], lambda *arguments: self._enter(op.regions[0], arguments))
             case "scf.parallel":
                 self.sequence(op, [])
                 return []
@@ -119,6 +122,8 @@ class Translator(Data):
         return tiles.whole(self.build, value) if result.kind else value
 
     def _compute(self, op: Op, operands: list[Value]) -> Value:
+        if op.results[0].kind == "memref":
+            raise Refusal("choosing between memrefs", "choose between their offsets, or between tensors")
         inputs = [self.read(operand) for operand in operands]
         shapes = [shape_of(tile.value) for tile in inputs if shape_of(tile.value)]
         shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
@@ -127,7 +132,11 @@ class Translator(Data):
             name = _AS_SIGNED.get(name, name)
         alike = [tiles.broadcast(self.build, tile.value, shape) for tile in inputs]
         value = arith.compute(self.build, name, alike, result.dtype, op.attributes)
-        return Tile(value, inputs[-1].sizes) if result.kind else value
+        sizes = inputs[-1].sizes
+        if name == "arith.select" and not op.operands[0].kind:  # Only here may the operands' sizes differ.
+            pairs = zip(inputs[1].sizes, sizes, strict=True)
+            sizes = tuple(a if _is_same(a, b) else self.build.apply("select", inputs[0].value, a, b) for a, b in pairs)
+        return Tile(value, sizes) if result.kind else value
 
     def _widen(self, tile: Tile, dim: int, rank: int) -> Tile:
         """The broadcast's own operands need not say how far it goes, so it is left to whatever uses the tile."""
@@ -184,6 +193,15 @@ class Translator(Data):
             replace(old, value=new) if isinstance(old, Tile) else new for old, new in zip(like, packed, strict=False)
         ]
 
+    def _same_sizes(self, following: Sequence[Value], initial: Sequence[Value]) -> Sequence[Value]:
+        """A loop carries only its tiles' elements. One that `loom.broadcast` left narrow takes the sizes it meets."""
+        for new, old in zip(following, initial, strict=True):
+            if isinstance(new, Tile) and isinstance(old, Tile):
+                for size, before, extent in zip(new.sizes, old.sizes, shape_of(new.value), strict=True):
+                    if extent > 1 and not _is_same(size, before):
+                        self.build.require(self.build.apply("eq", size, before), "a loop's tensors keep their sizes")
+        return following
+
     def _for(
         self, bounds: Sequence[SSAValue], initial: Sequence[Value], body: Callable[..., Sequence[Value]]
     ) -> list[Value]:
@@ -191,7 +209,8 @@ class Translator(Data):
         first = self._pack(initial, cells)
         block = Block(arg_types=[value.type for value in (bounds[0], *first)])
         with self.build.inside(block):
-            following = self._pack(body(block.args[0], *self._unpack(block.args[1:], initial, cells)), cells, first)
+            yielded = body(block.args[0], *self._unpack(block.args[1:], initial, cells))
+            following = self._pack(self._same_sizes(yielded, initial), cells, first)
             self.build.insert(tw.YieldOp(following))
         outputs: list[SSAValue] = list(
             self.build.insert(tw.ForOp(bounds[0], bounds[1], bounds[2], first, Region(block))).outputs
@@ -255,7 +274,8 @@ class Translator(Data):
         with self.build.inside(test):
             self.build.insert(tw.YieldOp(self._pack(tested(test.args)[:1], [])))
         with self.build.inside(body):
-            self.build.insert(tw.YieldOp(self._pack(self._enter(after, tested(body.args)[1:]), cells, first)))
+            yielded = self._enter(after, tested(body.args)[1:])
+            self.build.insert(tw.YieldOp(self._pack(self._same_sizes(yielded, initial), cells, first)))
         self.cells = {cell: self.cells[cell] for cell in cells}
         return tested(self.build.insert(tw.WhileOp(first, Region(test), Region(body))).outputs)[1:]
 
@@ -267,13 +287,11 @@ class Translator(Data):
         for side, block in enumerate(blocks):
             with self.build.inside(block):
                 values = self._enter(op.regions[side], []) if side < len(op.regions) else []
+                if not all(value.is_whole for value in values if isinstance(value, Tile)):
+                    raise Refusal("a branch that yields a tile whose size varies", "store the tile inside the branch")
                 packed = self._pack(values, list(before), packed)
                 self.build.insert(tw.YieldOp(packed))
             self.cells = dict(before)
         branch = self.build.insert(tw.IfOp(condition, [value.type for value in packed], *map(Region, blocks)))
-        for place, value in enumerate(values):
-            if isinstance(value, Tile):
-                if tuple(map(constant_of, value.sizes)) != shape_of(value.value):
-                    raise Refusal("a branch that yields a tile whose size varies", "store the tile inside the branch")
-                values[place] = tiles.whole(self.build, value.value)
+        values = [tiles.whole(self.build, value.value) if isinstance(value, Tile) else value for value in values]
         return self._unpack(branch.outputs, values, list(before))
