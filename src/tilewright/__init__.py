@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from tilewright.machine.files import load_machine
     from tilewright.mesh.plan import Plan
     from tilewright.pipeline.api import compile, simulate
-    from tilewright.pipeline.run import Program
+    from tilewright.pipeline.program import Program
 
 __all__ = ["MoDAFSampler", "Plan", "Program", "Tensor", "TilewrightError", "compile", "load_machine", "simulate"]
 
 _HOMES = {
     "MoDAFSampler": "explore.modaf",
     "Plan": "mesh.plan",
-    "Program": "pipeline.run",
+    "Program": "pipeline.program",
     "Tensor": "ir.launch",
     "TilewrightError": "diagnostics",
     "compile": "pipeline.api",

@@ -6,11 +6,12 @@ import hashlib
 import inspect
 import os
 import pickle
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, TypeVar, cast
@@ -67,14 +68,14 @@ def _widened(kind: Any) -> Any:
     return numba.int64 if isinstance(kind, numba.types.Integer) and kind.signed else kind
 
 
-def cached(function: Function, version: str = "", *, meanwhile: Sequence[str] = ()) -> Function:
-    """Compile a function that Python calls, and keep it on disk for as long as its own file and `version` last.
+def entry(function: Function, *, meanwhile: Sequence[str] = ()) -> Function:
+    """Compile a function that Python calls, and keep it on disk for as long as all that it reaches is the same.
 
     While it is being compiled, other cores run `python -m` with each of `meanwhile`, to compile what is needed next.
     """
     dispatcher = numba.njit(**_EXTERNAL)(function)
     with suppress(RuntimeError):  # There is no folder that numba may write to.
-        dispatcher._cache = _Cache(function, version)
+        dispatcher._cache = _Cache(function)
         dispatcher._compiler.compile = _alongside(meanwhile)(dispatcher._compiler.compile)
     return cast(Function, dispatcher)
 
@@ -82,10 +83,17 @@ def cached(function: Function, version: str = "", *, meanwhile: Sequence[str] = 
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own has no checksums, and its index can name another process's code. Ours has a file for each key."""
 
-    def __init__(self, function: Callable[..., Any], version: str) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._version = numba.__version__, version, digest(Path(__file__), Path(inspect.getfile(function)))
         self._cache_file = self
+
+    @cached_property
+    def _version(self) -> str:
+        return _version(self._py_func)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all of its library, which only compiling needs."""
+        return self._load_overload(signature, context)
 
     def load(self, key: Any) -> Any:
         content = read_entry(self._entry(key), repr((key, self._version)))
@@ -97,7 +105,29 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _entry(self, key: Any) -> Path:
         """By the arguments' types and the processor, so that a new version takes an old one's place."""
         variant = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:16]
-        return Path(self.cache_path, f"{self._impl.filename_base}.{variant}.nbc")
+        name = f"{self._py_func.__module__}.{self._py_func.__name__}.{sys.implementation.cache_tag}"
+        return Path(self.cache_path, f"{name}.{variant}.nbc")
+
+
+def _version(function: Callable[..., Any]) -> str:
+    """From the constants that it reaches, and the files of the functions, classes and modules of ours that it does."""
+    reached: list[Any] = [function, sys.modules[__name__]]
+    constants = []
+    for each in filter(inspect.isfunction, reached):
+        names = [*each.__code__.co_names, *re.findall(r"\w+", str(each.__annotations__))]
+        modules = (used for used in map(each.__globals__.get, names) if inspect.ismodule(used) and _is_ours(used))
+        for scope in (each.__globals__, *map(vars, modules)):
+            for used in (scope[name] for name in names if name in scope):
+                if isinstance(used, int | float | tuple | np.ndarray):
+                    constants.append(repr(used.tolist() if isinstance(used, np.ndarray) else used))
+                elif _is_ours(used) and (used := inspect.unwrap(used)) not in reached:
+                    reached.append(used)
+    sources = [Path(file).read_bytes() for file in sorted(set(map(inspect.getfile, reached)))]
+    return hashlib.sha256(b"".join([repr((numba.__version__, constants)).encode(), *sources])).hexdigest()
+
+
+def _is_ours(used: object) -> bool:
+    return str(getattr(used, "__name__" if inspect.ismodule(used) else "__module__", "")).startswith("tilewright")
 
 
 @contextmanager
@@ -122,22 +152,6 @@ def _alongside(commands: Sequence[str]) -> Iterator[None]:
 @cache
 def _announce() -> None:
     print("note: compiling Tilewright's own inner loops, which only a first run does", file=sys.stderr)
-
-
-def entry(function: Function) -> Function:
-    """`cached`, for as long as the source of every function and class that it reaches is the same."""
-    reached: list[Any] = [function]
-    for each in reached:
-        used: Iterable[Any] = map(each.__globals__.get, each.__code__.co_names) if inspect.isfunction(each) else ()
-        ours = (inspect.unwrap(other) for other in used if getattr(other, "__module__", "").startswith("tilewright"))
-        reached += [other for other in dict.fromkeys(ours) if other not in reached]
-    return cached(function, digest(*{Path(inspect.getfile(each)) for each in reached}))
-
-
-def digest(*paths: Path) -> str:
-    """Of source files, and of those directly in folders."""
-    sources = sorted(file for path in paths for file in (path.glob("*.py") if path.is_dir() else [path]))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def record(integers: str, floats: str = "") -> np.dtype[Any]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilewright.diagnostics import InputError, Location
 
@@ -20,14 +20,14 @@ class Job:
     """A file, and what the command line says about reading and running it."""
 
     file: Path
-    further: Sequence[str]
+    further: Sequence[str] = ()
     """The words after the file and before `--`."""
-    arguments: Sequence[str]
-    function: str | None
-    includes: Sequence[str]
-    defines: Sequence[str]
-    inputs: Path | None
-    outputs: Path | None
+    arguments: Sequence[str] = ()
+    function: str | None = None
+    includes: Sequence[str] = ()
+    defines: Sequence[str] = ()
+    inputs: Path | None = None
+    outputs: Path | None = None
     prove: float | None = None
 
     def kind(self) -> Kind:
@@ -37,13 +37,15 @@ class Job:
         if (kind := _KINDS.get(self.file.suffix.lower())) is None:
             hint = f"give a file that ends in {', '.join(_KINDS)}"
             raise InputError("cannot tell from its name what this file holds", where, hint=hint)
-        given: dict[str, object] = {
+        given = {
             "--function": self.function,
             "-I": self.includes,
             "-D": self.defines,
             "--inputs": self.inputs,
+            "--outputs": self.outputs,
+            "--prove": self.prove,
+            "ARGS": [*self.further, *self.arguments],
         }
-        given |= {"--outputs": self.outputs, "--prove": self.prove, "ARGS": [*self.further, *self.arguments]}
         for option in (option for option, value in given.items() if value and option not in kind.options):
             hint = "put the program's own options after `--`" if "ARGS" in kind.options else "leave it out"
             raise InputError(f"`{option}` does not apply to a {self.file.suffix} file", where, hint=hint)
@@ -79,28 +81,27 @@ def _run_c(job: Job, run: Run) -> int:
 
 def _run_mlir(job: Job, run: Run) -> int:
     from tilewright.frontends.mlir.launches import run_function
-    from tilewright.pipeline.arrays import load_arrays, save_arrays
 
     sizes = {}
     for name, _, value in (each.partition("=") for each in job.defines):
         if not value.isdecimal():
             raise InputError(f"`-D {name}` needs a whole number", hint="write it as in `-D tile_m=128`")
         sizes[name] = int(value)
-    if job.outputs and not job.inputs:
-        raise InputError("`--outputs` needs `--inputs`", hint="save the arguments by name with `numpy.savez`")
-    results = run_function(job.file, run, load_arrays(job.inputs) if job.inputs else {}, name=job.function, sizes=sizes)
-    if job.outputs:
-        save_arrays(job.outputs, results)
-    return 0
+    return _with_arrays(job, lambda inputs: run_function(job.file, run, inputs or {}, name=job.function, sizes=sizes))
 
 
 def _run_onnx(job: Job, run: Run) -> int:
-    from tilewright.pipeline.arrays import load_arrays, save_arrays
     from tilewright.pipeline.models import run_onnx
+
+    return _with_arrays(job, lambda inputs: run_onnx(job.file, run, inputs))
+
+
+def _with_arrays(job: Job, compute: Callable[[dict[str, Any] | None], Mapping[str, Any]]) -> int:
+    from tilewright.pipeline.arrays import load_arrays, save_arrays
 
     if job.outputs and not job.inputs:
         raise InputError("`--outputs` needs `--inputs`", hint="save the inputs by name with `numpy.savez`")
-    results = run_onnx(job.file, run, load_arrays(job.inputs) if job.inputs else None)
+    results = compute(load_arrays(job.inputs) if job.inputs else None)
     if job.outputs:
         save_arrays(job.outputs, results)
     return 0

@@ -15,7 +15,7 @@ import numpy as np
 
 from tilewright.diagnostics import InputError, UnsupportedError
 from tilewright.graph.terms import Axis, Const, Datum, Holds, Read, Reduce, Term, const
-from tilewright.ir.dtypes import Array, DType
+from tilewright.ir.dtypes import BY_NUMPY_NAME, Array, DType
 from tilewright.ir.index import Expr
 
 Shape = tuple[int, ...]
@@ -160,7 +160,7 @@ def compute(shape: Iterable[int], element: Element, on_tiles: Element | None = N
 
 
 def dtype_for(dtype: np.dtype[np.generic]) -> DType:
-    if dtype not in (each.numpy for each in DType):
+    if dtype.name not in BY_NUMPY_NAME or not dtype.isnative:
         raise UnsupportedError(f"tensors of {dtype}")
     return DType.of(dtype)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cache, cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
@@ -29,9 +29,20 @@ class DType(StrEnum):
     F32 = "f32"
     F64 = "f64"
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return _NUMPY[self]
+        if hasattr(np, name := _NUMPY_NAMES[self]):
+            return np.dtype(name)
+        import ml_dtypes  # It takes half a second, so only a type that needs it pays.
+
+        return np.dtype(getattr(ml_dtypes, name))
+
+    @property
+    def finfo(self) -> Any:
+        """NumPy's description of a floating-point type."""
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
 
     @property
     def is_float(self) -> bool:
@@ -51,25 +62,26 @@ class DType(StrEnum):
         return (number - low) % (high - low + 1) + low
 
     @staticmethod
+    @cache
     def of(dtype: np.dtype[Any]) -> DType:
         """The type that holds a NumPy type's bits. Raises KeyError if there is none."""
-        return _OF_NUMPY[np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype]
+        return BY_NUMPY_NAME[dtype.name.removeprefix("u") if dtype.isnative else ""]
 
 
-_NUMPY: dict[DType, np.dtype[Any]] = {
-    DType.BOOL: np.dtype(np.bool_),
-    DType.I8: np.dtype(np.int8),
-    DType.I16: np.dtype(np.int16),
-    DType.I32: np.dtype(np.int32),
-    DType.I64: np.dtype(np.int64),
-    DType.F8E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
-    DType.F8E5M2: np.dtype(ml_dtypes.float8_e5m2),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.F16: np.dtype(np.float16),
-    DType.F32: np.dtype(np.float32),
-    DType.F64: np.dtype(np.float64),
+_NUMPY_NAMES = {
+    DType.BOOL: "bool",
+    DType.I8: "int8",
+    DType.I16: "int16",
+    DType.I32: "int32",
+    DType.I64: "int64",
+    DType.F8E4M3: "float8_e4m3fn",
+    DType.F8E5M2: "float8_e5m2",
+    DType.BF16: "bfloat16",
+    DType.F16: "float16",
+    DType.F32: "float32",
+    DType.F64: "float64",
 }
-_OF_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}
+BY_NUMPY_NAME = {name: dtype for dtype, name in _NUMPY_NAMES.items()}
 
 
 def strided(array: Array, start: int, shape: Sequence[int], strides: Sequence[int]) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.diagnostics import InputError, Location, UnsupportedError
 from tilewright.ir.dialect import AtomicOp, KernelOp, StoreOp, dtype_of, location_of
-from tilewright.ir.dtypes import Array, DType, strided
+from tilewright.ir.dtypes import BY_NUMPY_NAME, Array, DType, strided
 
 
 class Tensor:
@@ -22,6 +22,7 @@ class Tensor:
     def __init__(self, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> None:
         try:
             self.shape = tuple(map(operator.index, shape))
+            dtype = BY_NUMPY_NAME.get(dtype, dtype) if isinstance(dtype, str) else dtype
             self.dtype = DType(dtype).numpy if isinstance(dtype, str) and dtype in tuple(DType) else np.dtype(dtype)
             dense = tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
             self.strides = dense if strides is None else tuple(map(operator.index, strides))

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from tilewright.ir.dtypes import Array
-from tilewright.jit import cached, inlined
+from tilewright.jit import entry, inlined
 from tilewright.machine.routing import Routes
 
 _REQUESTS, _LEAST_BURST = 64, 8
@@ -51,7 +51,7 @@ def balance(paths: Array, demand: Array, writing: bool, loads: Array, choices: A
                 loads[link] += amount
 
 
-@cached
+@entry
 def _balance(paths: Array, demand: Array, writing: bool, loads: Array, choices: Array) -> None:
     balance(paths, demand, writing, loads, choices)
 

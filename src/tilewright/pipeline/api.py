@@ -10,7 +10,8 @@ from typing import Any
 from tilewright.frontends.triton.session import capture, launching_on
 from tilewright.machine.files import Machine
 from tilewright.pipeline.models import serving_models
-from tilewright.pipeline.run import Program, Run
+from tilewright.pipeline.program import Program
+from tilewright.pipeline.run import Run
 from tilewright.pipeline.settings import OPTIONS, Settings
 from tilewright.target import Effects
 

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tilewright.diagnostics import InputError, Location
-from tilewright.graph.model import Style
+from tilewright.diagnostics import Location, require
 from tilewright.ir.dtypes import Array
 from tilewright.ir.launch import Device
 from tilewright.pipeline.run import Run
 from tilewright.pipeline.settings import Settings
 
-_current: ContextVar[Device | None] = ContextVar("run", default=None)
+if TYPE_CHECKING:
+    from tilewright.graph.model import Style
+
+_current: ContextVar[Run | None] = ContextVar("run", default=None)
 
 
 @contextmanager
-def serving_models(device: Device) -> Iterator[None]:
-    """Inside the block, models from `torch.compile` run on `device`."""
-    token = _current.set(device)
+def serving_models(run: Run) -> Iterator[None]:
+    """Inside the block, models from `torch.compile` go to `run`."""
+    token = _current.set(run)
     try:
         yield
     finally:
@@ -38,14 +39,13 @@ def torch_backend(module: Any, examples: Sequence[Any], options: Mapping[str, An
 
     def machine() -> tuple[Device, Style]:
         run = _current.get() or Run(settings)
-        return run, run.style if isinstance(run, Run) else Style()
+        return run, run.style
 
     return compile_module(module, examples, machine)
 
 
 def run_onnx(path: Path, run: Run, inputs: Mapping[str, Array] | None) -> dict[str, Array]:
-    if not find_spec("onnx"):
-        raise InputError("this needs `onnx`", hint="install it with `pip install 'tilewright[onnx]'`")
+    require("onnx", "onnx")
     from tilewright.frontends.onnx.models import load_model, run_model
 
     return run_model(load_model(path), inputs, run, run.style, Location(str(path)))

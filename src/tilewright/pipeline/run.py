@@ -1,95 +1,39 @@
-"""A run: the device to which a front end sends its launches, and the record of those that took effect."""
+"""A run: the device to which a front end sends its launches, and the record of those that took effect.
+
+Each kind of machine, and whole models, are imported only by a run that needs them.
+"""
 
 from __future__ import annotations
 
-import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.diagnostics import InputError, Location, PlanError, TilewrightError, UnsupportedError, suggest
 from tilewright.documents import FORMAT
-from tilewright.files import write_file
-from tilewright.frontends.mlir.export import export
-from tilewright.graph.model import Style
-from tilewright.hopper.target import HopperTarget
-from tilewright.ir.launch import Launch, Stage
+from tilewright.ir.launch import Launch
 from tilewright.ir.tle.cutting import cut_launch
-from tilewright.ir.tle.dialect import is_extended
 from tilewright.machine.fabric import Fabric
-from tilewright.machine.files import Machine
 from tilewright.machine.formats import TILE
-from tilewright.mesh.analysis.lift import with_wide_arguments_fixed
-from tilewright.mesh.options import Storage
-from tilewright.mesh.target import MeshTarget
-from tilewright.mesh.tensors import Layout
-from tilewright.pipeline.manifests import emit_model
+from tilewright.machine.mesh import Mesh
+from tilewright.pipeline.emitting import Emitter, folder_name
 from tilewright.pipeline.plans import Pins
-from tilewright.pipeline.settings import Settings
-from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
+from tilewright.pipeline.program import Program
+from tilewright.pipeline.settings import HOPPER, Settings
 from tilewright.report.page import Report
 from tilewright.report.profiler import Profiler
 from tilewright.target import Effects, Executable, Result, Target
 
+if TYPE_CHECKING:
+    from tilewright.graph.model import Style
+
 _MOST_EXECUTABLES = 512
 _executables: OrderedDict[str, Executable] = OrderedDict()
-
-
-@dataclass(frozen=True)
-class Program:
-    """A checked program, with the launch that it was compiled for."""
-
-    launch: Launch
-    executable: Executable
-    compile_seconds: float
-    machine_name: str
-    machine: Machine | None
-    clusters: str = ""
-    """Where the members of its clusters run, if they share memory."""
-
-    @property
-    def plan(self) -> Any:
-        return self.executable.plan
-
-    def simulate(self, *, values: bool = True) -> Result:
-        """Run it. The results go into the launch's own tensors, if those have contents and `values` is true."""
-        return self.run(Effects.ALL if values else Effects.NONE)
-
-    def run(self, effects: Effects) -> Result:
-        result = self.executable.run(self.launch, effects)
-        if self.clusters:
-            details, summary = {**result.details, "clusters": self.clusters}, [("clusters", self.clusters)]
-            result = replace(result, details=details, summary=[*result.summary, *summary])
-        layer = {"layer": self.launch.stage.layer} if self.launch.stage else {}
-        return replace(result, compile_seconds=self.compile_seconds, details={**result.details, **layer})
-
-    def emit(self, directory: str | Path) -> None:
-        """Write what runs it on the machine itself, with the tensors' present contents as its inputs."""
-        self.executable.emit(self.launch, Path(directory))
-
-    def dump(self, directory: str | Path) -> None:
-        """Write what each stage of the compiler made of it."""
-        stages = [(f"{name}.mlir", text) for name, text in self.launch.kernel.stages()]
-        if not is_extended(self.launch.kernel.op):
-            stages.append(("upstream.mlir", export(self.launch)))
-        for number, (name, text) in enumerate((*stages, *self.executable.stages())):
-            write_file(Path(directory, f"{number:02}-{name}"), text)
-
-    def report(self) -> Report:
-        """Why it takes the time that it does. The tensors do not change."""
-        results: list[Result] = []
-        profiler = Profiler(results)
-        profiler.watch(self.launch, self.executable, self.machine)
-        results.append(self.run(Effects.NONE))
-        return Report(self.machine_name, self.machine, results, profiler)
-
-    def _repr_html_(self) -> str:
-        return self.report()._repr_html_()
-
 
 Listener = Callable[[Program, Result], None]
 
@@ -107,20 +51,24 @@ class Run:
     ) -> None:
         self.launches: list[Result] = []
         self.machine = settings.load_machine()
-        self._profiler = Profiler(self.launches) if profile else None
-        self._settings, self._effects, self._emit, self._dump, self._listener = settings, effects, emit, dump, listener
+        self.is_gpu = settings.machine == HOPPER
+        """Whether launches come with their warps, and with TLE's operations as they were written."""
+        self._settings, self._effects, self._dump, self._listener = settings, effects, dump, listener
+        self._mesh = self.machine if isinstance(self.machine, Mesh) else None
         self._target, self._pins = settings.target(self.machine, None), Pins(settings.plan)
+        self._profiler = Profiler(self.launches) if profile else None
+        self._emitter = Emitter(emit, joins_models=bool(self._mesh)) if emit else None
         self._key = repr((self.machine.digest if self.machine else self.name, replace(settings, machine="", plan=None)))
         self._parameters: set[str] = set()
-        self._stages: list[tuple[str, Stage]] = []
-        self._emitted: dict[int, Stage] = {}
-        """By identity, the stages of whole models, which are written once however often they are called."""
-        self.is_gpu = isinstance(self._target, HopperTarget)
-        """Whether launches come with their warps, and with TLE's operations as they were written."""
-        self.style = Style(scalar=isinstance(self.machine, Fabric))
+
+    @cached_property
+    def style(self) -> Style:
         """How whole models are made into kernels for this machine."""
-        if isinstance(self._target, MeshTarget):
-            self.style = Style(TILE, cores=self.cores, local_bytes=self.local_bytes)
+        from tilewright.graph.model import Style
+
+        if self._mesh:
+            return Style(TILE, cores=self.cores, local_bytes=self.local_bytes)
+        return Style(scalar=isinstance(self.machine, Fabric))
 
     @property
     def name(self) -> str:
@@ -147,10 +95,10 @@ class Run:
 
     def _spread_if_possible(self, launch: Launch, compile: Callable[[Launch], list[Program]]) -> list[Program]:
         """Members of a cluster that share memory get a core each. Failing that, the summary says why not."""
-        if not (launch.kernel.spread and isinstance(self._target, MeshTarget)):
+        if not (launch.kernel.spread and self._mesh):
             return compile(launch)
         try:
-            spread = launch.kernel.spread(launch, self._target.machine.grid)
+            spread = launch.kernel.spread(launch, self._mesh.grid)
             programs, note = compile(spread), "each member has a core"
         except (PlanError, UnsupportedError) as error:
             programs, note = compile(launch), f"the members share a core: {error.location}: {error.message}"
@@ -158,7 +106,9 @@ class Run:
 
     def _compile(self, launch: Launch) -> Program:
         start, plan = time.perf_counter(), self._pins.upcoming(launch.kernel.name)
-        if isinstance(self._target, MeshTarget):
+        if self._mesh:
+            from tilewright.mesh.analysis.lift import with_wide_arguments_fixed
+
             launch = with_wide_arguments_fixed(launch)
         key = f"{self._key}{plan and plan.data}{launch.signature}"
         if not (self._settings.cache and key in _executables):
@@ -171,13 +121,10 @@ class Run:
     def _target_for(self, launch: Launch) -> Target:
         """With the launch's pinned plan, and with the tensors that a model keeps in L1."""
         plan, stage = self._pins.upcoming(launch.kernel.name), launch.stage
-        target = self._settings.target(self.machine, plan) if plan else self._target
-        if not (stage and stage.reserved_bytes and isinstance(target, MeshTarget)):
-            return target
-        resident = {name: Storage(layout=Layout(layout)) for name, layout in stage.resident.items()}
-        tensors = {**target.options.tensors, **resident}
-        options = replace(target.options, l1_budget=self.local_bytes - stage.reserved_bytes, tensors=tensors)
-        return replace(target, options=options)
+        if not (stage and stage.reserved_bytes and self._mesh):
+            return self._settings.target(self.machine, plan) if plan else self._target
+        tensors, room = {**self._settings.tensors, **stage.resident}, self.local_bytes - stage.reserved_bytes
+        return replace(self._settings, tensors=tensors, l1_budget=room).target(self.machine, plan)
 
     def count(self, launch: Launch) -> None:
         """Note a launch that was not just a tuner's or a benchmark's trial."""
@@ -195,7 +142,9 @@ class Run:
         if not isinstance(self.machine, Fabric):
             raise InputError(f"{self.name} is not a CGRA", Location(str(path)), hint="try `--machine mesh-cgra-4x4`")
         target = self._settings.cgra_target(self.machine, self._pins.only())
-        self.launches.append(plan_graph(path, target, self._emit, proof_seconds))
+        self.launches.append(
+            plan_graph(path, target, self._emitter.directory if self._emitter else None, proof_seconds)
+        )
         self._pins.advance(self.launches[-1].kernel)
         if self._profiler:
             self._profiler.watch_graph(path, self.machine)
@@ -236,24 +185,17 @@ class Run:
             return [self._compile(launch)]
         except PlanError:
             # An emitted model has one folder for each of its stages.
-            is_free = not (self._pins.upcoming(launch.kernel.name) or (launch.stage and self._emit))
+            is_free = not (self._pins.upcoming(launch.kernel.name) or (launch.stage and self._emitter))
             if not (parts := cut_launch(launch) if is_free else []):
                 raise
         return [program for part in parts for program in self._compile_in_parts(part)]
 
     def _run(self, program: Program) -> None:
-        launch = program.launch
-        folder = f"{len(self.launches):03}-{re.sub(r'[^A-Za-z0-9_]', '_', launch.kernel.name)[:64]}"
+        launch, number = program.launch, len(self.launches)
         if self._dump:
-            program.dump(self._dump / folder)
-        if self._emit and id(launch.stage) not in self._emitted:
-            program.emit(self._emit / folder)
-            self._emit_runners_up(program, self._emit / folder)
-            if (stage := launch.stage) and isinstance(self._target, MeshTarget):
-                self._stages[stage.number :] = [(folder, stage)]
-                if len(self._stages) == stage.count:
-                    emit_model(self._emit, self._stages, len(self.launches) - stage.number)
-                    self._emitted.update((id(each), each) for _, each in self._stages)
+            program.dump(self._dump / folder_name(number, launch))
+        if self._emitter:
+            self._emitter.emit(number, program, self._runners_up(program))
         if self._profiler:
             self._profiler.watch(launch, program.executable, self.machine)
         self.launches.append(program.run(self._effects))
@@ -261,21 +203,21 @@ class Run:
         if self._listener:
             self._listener(program, self.launches[-1])
 
-    def _emit_runners_up(self, program: Program, folder: Path) -> None:
+    def _runners_up(self, program: Program) -> Iterator[Executable]:
         """Given `top_k`, the other candidates go beside the chosen one, for a card to time."""
-        target, folders = self._target_for(program.launch), []
-        if self._settings.top_k and isinstance(target, MeshTarget):
-            for number, executable in enumerate(target.runners_up(program.launch, program.plan), 1):
-                folders.append(folder / f"{RUNNER_UP}{number}")
-                executable.emit(program.launch, folders[-1])
-        forget_runners_up(folder, folders)
+        if self._settings.top_k and self._mesh:
+            from tilewright.mesh.target import MeshTarget
+
+            target = self._target_for(program.launch)
+            assert isinstance(target, MeshTarget)
+            yield from target.runners_up(program.launch, program.plan)
 
     def simulated_seconds(self, launch: Launch) -> float:
         programs = self._spread_if_possible(launch, self._compile_in_parts)
         return sum(program.run(Effects.NONE).seconds for program in programs)
 
     def estimated_seconds(self, launch: Launch) -> float:
-        if launch.kernel.spread and isinstance(self._target, MeshTarget):
+        if launch.kernel.spread and self._mesh:
             with suppress(PlanError, UnsupportedError):
-                return self._target.estimated_seconds(launch.kernel.spread(launch, self._target.machine.grid))
+                return self._target.estimated_seconds(launch.kernel.spread(launch, self._mesh.grid))
         return self._target.estimated_seconds(launch)

@@ -1,4 +1,4 @@
-"""Runs a user's Python script as `python FILE ARGS` would, with its launches sent to a device."""
+"""Runs a user's Python script as `python FILE ARGS` would, with its launches sent to a run."""
 
 from __future__ import annotations
 
@@ -10,22 +10,23 @@ from pathlib import Path
 
 from tilewright.diagnostics import TilewrightError
 from tilewright.frontends.triton.session import launching_on
-from tilewright.ir.launch import Device
 from tilewright.pipeline.models import serving_models
+from tilewright.pipeline.run import Run
 
 
-def run_script(path: Path, arguments: Sequence[str], device: Device) -> int:
+def run_script(path: Path, arguments: Sequence[str], run: Run) -> int:
     """Returns the script's exit status. Its own exceptions are printed as Python prints them."""
     outer = sys.argv, sys.path[:]
     sys.argv = [str(path), *arguments]
     sys.path.insert(0, str(path.resolve().parent))
     try:
-        with launching_on(device), serving_models(device):
+        with launching_on(run), serving_models(run):
             runpy.run_path(str(path), run_name="__main__")
     except SystemExit as stop:
-        if not isinstance(stop.code, int | None):
-            print(stop.code, file=sys.stderr)
-        return stop.code or 0 if isinstance(stop.code, int | None) else 1
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
     except TilewrightError:
         raise
     except Exception as error:

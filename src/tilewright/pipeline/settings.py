@@ -12,21 +12,20 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel
 
 from tilewright.diagnostics import InputError, suggest
-from tilewright.hopper.target import HopperTarget
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine, load_machine
 from tilewright.machine.formats import Fidelity
 from tilewright.machine.mesh import Mesh
-from tilewright.mesh.options import Accumulate, Options, Storage
-from tilewright.mesh.plan import Plan
-from tilewright.mesh.target import MeshTarget
 from tilewright.pipeline.plans import StoredPlan
 from tilewright.pipeline.reference import ReferenceTarget
 from tilewright.target import Target
 
 if TYPE_CHECKING:
     from tilewright.cgra.target import CgraTarget
+    from tilewright.mesh.plan import Plan
 
+HOPPER = "hopper"
+_OF_MESHES = ("fidelity", "accumulate", "tensors", "l1_budget")
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
@@ -67,7 +66,7 @@ class Settings:
 
     def load_machine(self) -> Machine | None:
         """None for those that have no description: the reference interpreter and the GPU."""
-        if self.machine in (ReferenceTarget.name, HopperTarget.name):
+        if self.machine in (ReferenceTarget.name, HOPPER):
             return None
         machine = load_machine(self.machine) if isinstance(self.machine, str | Path) else self.machine
         if self.cores is None:
@@ -80,15 +79,23 @@ class Settings:
         return machine.with_cores(int(match[1]), int(match[2]))
 
     def target(self, machine: Machine | None, plan: StoredPlan | None) -> Target:
-        if self.machine == HopperTarget.name:
-            for name in ("cores", "fidelity", "accumulate", "tensors", "l1_budget", "plan"):
-                if getattr(self, name) != getattr(Settings(), name):
-                    raise InputError(f"`{name}` is not an option for hopper", hint="leave it out")
-            return HopperTarget()
-        if machine is None:
-            return ReferenceTarget()
-        if not isinstance(machine, Mesh):
+        """Each kind is slow to import, and a run needs only one."""
+        if isinstance(machine, Mesh):
+            return self._mesh_target(machine, plan)
+        if isinstance(machine, Fabric):
             return self.cgra_target(machine, plan)
+        if self.machine == HOPPER:
+            from tilewright.hopper.target import HopperTarget
+
+            self._refuse(("cores", *_OF_MESHES, "plan"), "is not an option for hopper")
+            return HopperTarget()
+        return ReferenceTarget()
+
+    def _mesh_target(self, mesh: Mesh, plan: StoredPlan | None) -> Target:
+        from tilewright.mesh.options import Accumulate, Options, Storage
+        from tilewright.mesh.plan import Plan
+        from tilewright.mesh.target import MeshTarget
+
         options = Options(
             fidelity=_choose(Fidelity, self.fidelity) if self.fidelity else None,
             accumulate=_choose(Accumulate, self.accumulate),
@@ -99,18 +106,21 @@ class Settings:
             seed=self.seed,
             cache=self.cache,
         )
-        return MeshTarget(machine, options)
+        return MeshTarget(mesh, options)
 
     def cgra_target(self, fabric: Fabric, plan: StoredPlan | None) -> CgraTarget:
         from tilewright.cgra.mapper import Search
         from tilewright.cgra.mapping import CgraPlan
         from tilewright.cgra.target import CgraTarget
 
-        for name in ("fidelity", "accumulate", "tensors", "l1_budget"):
-            if getattr(self, name) != getattr(Settings(), name):
-                raise InputError(f"`{name}` is an option for meshes, and {fabric.name} is a CGRA", hint="leave it out")
+        self._refuse(_OF_MESHES, f"is an option for meshes, and {fabric.name} is a CGRA")
         pinned = plan.read(CgraPlan) if plan else None
         return CgraTarget(fabric, Search(self.seed), pinned, reassociates=self.reassociate)
+
+    def _refuse(self, options: Sequence[str], reason: str) -> None:
+        for name in options:
+            if getattr(self, name) != getattr(Settings(), name):
+                raise InputError(f"`{name}` {reason}", hint="leave it out")
 
 
 OPTIONS = tuple(option.name for option in fields(Settings) if option.name != "machine")

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewright.machine.formats import Fidelity, Format
-from tilewright.mesh.executable import MeshExecutable
-from tilewright.mesh.sim.trace import Timing
 from tilewright.report.summary import size
 from tilewright.report.table import SATURATED
 from tilewright.report.timeline import BINS, Activity, State, Timeline
 from tilewright.target import Result
+
+if TYPE_CHECKING:
+    from tilewright.mesh.executable import MeshExecutable
+    from tilewright.mesh.sim.trace import Timing
 
 _MOST_HINTS = 4
 _NEAR_BOUND = 1.2

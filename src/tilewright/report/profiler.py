@@ -11,8 +11,7 @@ from typing import Any
 
 from tilewright.ir.launch import Kernel, Launch
 from tilewright.machine.fabric import Fabric
-from tilewright.mesh.executable import MeshExecutable
-from tilewright.report.mesh import profile_mesh
+from tilewright.machine.mesh import Mesh
 from tilewright.report.profile import Profile
 from tilewright.report.trace import LAUNCH_SPANS, TRACE_SPANS, Track
 from tilewright.target import Executable, Result
@@ -23,6 +22,19 @@ MOST_BYTES = 5_000_000
 
 def pack(data: Any) -> bytes:
     return gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)
+
+
+def _profile(launch: Launch, executable: Any, machine: object) -> Profile:
+    """Only the run's own kind of machine is imported."""
+    if isinstance(machine, Mesh):
+        from tilewright.report.mesh import profile_mesh
+
+        return profile_mesh(executable, launch, LAUNCH_SPANS)
+    if isinstance(machine, Fabric):
+        from tilewright.report.cgra import profile_cgra
+
+        return profile_cgra(executable, launch, LAUNCH_SPANS)
+    return Profile(stages=executable.stages())
 
 
 class Profiler:
@@ -43,17 +55,7 @@ class Profiler:
         number, key = len(self._results), hash((launch.signature, repr(executable.plan)))
         self._forget(number)
         if key not in self._firsts:
-            if isinstance(executable, MeshExecutable):
-                profile = profile_mesh(executable, launch, LAUNCH_SPANS)
-            elif isinstance(machine, Fabric):
-                from tilewright.cgra.target import CgraExecutable
-                from tilewright.report.cgra import profile_cgra
-
-                assert isinstance(executable, CgraExecutable)
-                profile = profile_cgra(executable, launch, LAUNCH_SPANS)
-            else:
-                profile = Profile(stages=executable.stages())
-            self._keep(number, profile, launch.kernel)
+            self._keep(number, _profile(launch, executable, machine), launch.kernel)
             self._firsts[key] = number
         self.profile_of[number] = self._firsts[key]
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.cgra.loops.values import FALSE, Value, cast, constant, make, multiply_high, select, width, word
@@ -46,7 +45,7 @@ def applied(name: str, dtype: DType, operands: list[Value], types: list[DType]) 
 
 def _format(dtype: DType) -> tuple[int, int, int]:
     """The bits of the fraction, the exponent's bias, and the bits of the largest number."""
-    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    info = dtype.finfo
     return info.nmant, 1 - info.minexp, literal(float(info.max), dtype).span[0]
 
 

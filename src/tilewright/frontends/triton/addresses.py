@@ -21,9 +21,9 @@ from tilewright.frontends.triton.pointers import Pointer
 from tilewright.frontends.triton.ttir import Op, type_of
 from tilewright.ir.builder import Builder
 from tilewright.ir.dialect import LoadOp
-from tilewright.ir.dtypes import Array, DType
+from tilewright.ir.dtypes import BY_NUMPY_NAME, Array, DType
 
-_TYPES = {dtype.numpy.name: dtype for dtype in DType} | {f"uint{bits}": DType(f"i{bits}") for bits in (8, 16, 32, 64)}
+_TYPES = BY_NUMPY_NAME | {f"uint{bits}": DType(f"i{bits}") for bits in (8, 16, 32, 64)}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-import ml_dtypes
 from xdsl.ir import SSAValue
 
 from tilewright.frontends import arith
@@ -67,7 +66,7 @@ def _convert_float(builder: Builder, op: Op, value: SSAValue) -> Value:
     source, dtype = dtype_of(value), type_of(op.results[0]).dtype
     if dtype.numpy.itemsize == 1 < source.numpy.itemsize:
         # GPUs saturate here: PTX has only `cvt.satfinite` for 8-bit floats.
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
+        largest = float(dtype.finfo.max)
         value = builder.apply("maximum", builder.apply("minimum", value, largest), -largest)
     nearest = builder.cast(value, dtype)
     if op.attributes.get("rounding") != _TOWARD_ZERO:

@@ -9,12 +9,10 @@ Every function takes the state `s`. Most take an action `a` and the values `v` o
 
 from __future__ import annotations
 
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tilewright.ir.dtypes import Array
-from tilewright.jit import cached, digest, inlined
+from tilewright.jit import entry, inlined
 from tilewright.machine.formats import TILE
 from tilewright.mesh.check.actions import INBOUND, OUTBOUND, Kind
 from tilewright.mesh.check.faults import Fault, ViolationError
@@ -379,7 +377,7 @@ def _transmit(s: State, a: Any, v: Array) -> None:
                 _semaphore(s, a, core, operation)
 
 
-@partial(cached, version=digest(Path(__file__).parent))
+@entry
 def replay(s: State, statements: Array, cores: Array, first: Array, operands: Array) -> None:
     """Follow a stretch of events, whose operands begin at `first`. The pools must have room for them."""
     run = s.run[0]

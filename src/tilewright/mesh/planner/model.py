@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from tilewright.ir.dtypes import Array
-from tilewright.jit import cached, digest
+from tilewright.jit import entry
 from tilewright.machine.routing import Routes, routes
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner.costs import cost_items, cut_axes
@@ -60,7 +58,7 @@ class Model:
                 self._tables[shape] = tabulate(space, self._rates, shape)
             if shape in self._tables:
                 rows[chosen, r.ORDER] = first_order
-                _judge()(self.problem, self._tables[shape], rows, chosen, played, estimates)
+                _judge(self.problem, self._tables[shape], rows, chosen, played, estimates)
         return estimates
 
     def _find_shape(self, key: int) -> tuple[Shape, int]:
@@ -77,16 +75,12 @@ def _memory(tables: Routes) -> tuple[Array, Array]:
     return np.zeros(1 << 15, r.KNOWN), np.zeros((1 << 11, tables.cores + 1), np.int64)
 
 
-@cache
-def _judge() -> Callable[[Problem, Tables, Array, Array, bool, Array], None]:
-    def judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played: bool, estimates: Array) -> None:
-        for place in chosen:
-            estimate = estimates[place]
-            if cut_axes(problem, tables.cuts, rows[place]):
-                cost_items(problem, tables, rows[place], estimate, played)
-            if estimate.fits:
-                bound(problem, tables, estimate)
-                estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound) if played else 0.0
-
-    version = digest(Path(__file__).parent, Path(__file__).parent.parent)
-    return cached(judge, version, meanwhile=("tilewright.mesh.warm clock", "tilewright.mesh.warm checker"))
+@partial(entry, meanwhile=("tilewright.mesh.warm clock", "tilewright.mesh.warm checker"))
+def _judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played: bool, estimates: Array) -> None:
+    for place in chosen:
+        estimate = estimates[place]
+        if cut_axes(problem, tables.cuts, rows[place]):
+            cost_items(problem, tables, rows[place], estimate, played)
+        if estimate.fits:
+            bound(problem, tables, estimate)
+            estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound) if played else 0.0

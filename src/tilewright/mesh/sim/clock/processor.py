@@ -7,12 +7,10 @@ An instruction that cannot finish is tried again from its start, so none does an
 
 from __future__ import annotations
 
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tilewright.ir.dtypes import Array
-from tilewright.jit import cached, digest, inlined
+from tilewright.jit import entry, inlined
 from tilewright.machine.formats import FACE, TILE
 from tilewright.mesh.sim.clock import agenda, layout, network, regions
 from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Log, Op, State, Status
@@ -23,7 +21,7 @@ _FACE_ROWS = TILE * TILE // FACE
 _SEMAPHORE_BYTES = 4
 
 
-@partial(cached, version=digest(Path(__file__).parent))
+@entry
 def advance(state: State, code: Code, log: Log) -> int:
     """Run until nobody can act, the log is full, the steps reach their limit or a processor needs the host."""
     run = state.run[0]
