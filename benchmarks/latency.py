@@ -5,6 +5,7 @@ Every figure is CPU time, with that of child processes. A cold run has no cached
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -21,28 +22,30 @@ from pathlib import Path
 import numpy as np
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-MESHES = ("wormhole", "blackhole", "reference")
+MACHINES = ("wormhole", "blackhole", "fusion-fp", "hopper", "reference")
+FABRIC_SIDE = 64
+"""The side of a matrix on a CGRA, which has a few dozen multipliers."""
 C_SOURCE = """
 void scale(int n, const int *x, int *y) { for (int i = 0; i < n; i++) y[i] += 3 * x[i]; }
 int x[SIZE], y[SIZE];
 int main(void) { scale(SIZE, x, y); return 0; }
 """
 MLIR_SOURCE = """
-func.func @matmul(%a: memref<SIZEx256xf32>, %b: memref<256x256xf32>, %c: memref<SIZEx256xf32>) {
-  linalg.matmul ins(%a, %b : memref<SIZEx256xf32>, memref<256x256xf32>) outs(%c : memref<SIZEx256xf32>)
+func.func @matmul(%a: memref<SIZExSIDExf32>, %b: memref<SIDExSIDExf32>, %c: memref<SIZExSIDExf32>) {
+  linalg.matmul ins(%a, %b : memref<SIZExSIDExf32>, memref<SIDExSIDExf32>) outs(%c : memref<SIZExSIDExf32>)
   return
 }
 """
 TORCH_SOURCE = """
 import torch
-model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU())
+model = torch.nn.Sequential(torch.nn.Linear(SIDE, SIDE), torch.nn.GELU())
 with torch.no_grad():
-    torch.compile(model, backend="tilewright")(torch.ones(SIZE, 256))
+    torch.compile(model, backend="tilewright")(torch.ones(SIZE, SIDE))
 """
 
 
-def written(path: Path, source: str, size: int) -> Path:
-    path.write_text(source.replace("SIZE", str(size)))
+def written(path: Path, source: str, size: int, side: int) -> Path:
+    path.write_text(source.replace("SIZE", str(size)).replace("SIDE", str(side)))
     return path
 
 
@@ -51,41 +54,44 @@ def with_inputs(folder: Path, **shapes: tuple[int, int]) -> list:
     return ["--inputs", folder / "in.npz"]
 
 
-def onnx_job(folder: Path, scale: int) -> list:
+def onnx_job(folder: Path, rows: int, side: int) -> list:
     import onnx.parser
 
-    rows = 32 * scale
-    graph = f"m (float[{rows},32] x, float[32,32] w) => (float[{rows},32] y) {{ t = MatMul(x, w) y = Relu(t) }}"
+    tall, square = f"float[{rows},{side}]", f"float[{side},{side}]"
+    graph = f"m ({tall} x, {square} w) => ({tall} y) {{ t = MatMul(x, w) y = Relu(t) }}"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}'), folder / "model.onnx")
-    return [folder / "model.onnx", *with_inputs(folder, x=(rows, 32), w=(32, 32))]
+    return [folder / "model.onnx", *with_inputs(folder, x=(rows, side), w=(side, side))]
 
 
-def mlir_job(folder: Path, scale: int) -> list:
-    shape = (256 * scale, 256)
-    return [written(folder / "m.mlir", MLIR_SOURCE, shape[0]), *with_inputs(folder, a=shape, b=(256, 256), c=shape)]
+def mlir_job(folder: Path, rows: int, side: int) -> list:
+    inputs = with_inputs(folder, a=(rows, side), b=(side, side), c=(rows, side))
+    return [written(folder / "m.mlir", MLIR_SOURCE, rows, side), *inputs]
+
+
+def tle_job(folder: Path, rows: int, side: int) -> list:
+    """Its matrices are square, in tiles of 128, so the larger has eight times the work."""
+    return [EXAMPLES / "tle/staged.py", "--", "--tiles", max(side // 128, 1) * (1 + (rows > side))]
 
 
 @dataclass(frozen=True)
 class FrontEnd:
-    machines: tuple[str, ...]
-    job: Callable[[Path, int], list]
-    """A file and its options, for a folder to write in and a multiple of the usual work."""
+    side: int
+    """Of its usual square problem. A larger problem has more rows."""
+    job: Callable[[Path, int, int], list]
+    """A file and its options, for a folder to write in, the rows and the side."""
 
 
 FRONT_ENDS = {
-    "triton": FrontEnd(
-        (*MESHES, "hopper"), lambda _, n: [EXAMPLES / "matmul.py", "--", "--size", 1024 * n, 1024, 1024]
+    "triton": FrontEnd(1024, lambda _, rows, side: [EXAMPLES / "matmul.py", "--", "--size", rows, side, side]),
+    "tle": FrontEnd(256, tle_job),
+    "helion": FrontEnd(
+        512, lambda _, rows, side: [EXAMPLES / "helion/matmul.py", "--", "-m", rows, "-n", side, "-k", side]
     ),
-    "tle": FrontEnd(
-        (*MESHES, "hopper"), lambda _, n: [EXAMPLES / "tle/staged.py", "--", "--tiles", round(2 * n ** (1 / 3))]
-    ),
-    "helion": FrontEnd(MESHES, lambda _, n: [EXAMPLES / "helion/matmul.py", "--", "-m", 512 * n]),
-    "torch": FrontEnd(MESHES, lambda folder, n: [written(folder / "m.py", TORCH_SOURCE, 256 * n)]),
-    "mlir": FrontEnd(MESHES, mlir_job),
-    "onnx": FrontEnd((*MESHES, "fusion-fp"), onnx_job),
+    "torch": FrontEnd(256, lambda folder, *shape: [written(folder / "m.py", TORCH_SOURCE, *shape)]),
+    "mlir": FrontEnd(256, mlir_job),
+    "onnx": FrontEnd(256, onnx_job),
     "c": FrontEnd(
-        ("fusion", "fusion-fp", "reference"),
-        lambda folder, n: [written(folder / "m.c", C_SOURCE, 4096 * n), "--function", "scale"],
+        64, lambda folder, rows, side: [written(folder / "m.c", C_SOURCE, rows * side, side), "--function", "scale"]
     ),
 }
 
@@ -101,11 +107,17 @@ def timed(action: Callable[[], object]) -> float:
     return cpu_seconds() - start
 
 
+class RefusedError(Exception):
+    pass
+
+
 def python(*words: object, **variables: Path) -> None:
     environment = os.environ | {name: str(path) for name, path in variables.items()}
     process = subprocess.run([sys.executable, *map(str, words)], env=environment, capture_output=True, text=True)
+    if process.returncode == 2:
+        raise RefusedError(re.search("error: (.*)", process.stderr)[1])
     if process.returncode:
-        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{process.stderr}")
+        raise RefusedError(f"FAILED: {process.stderr.splitlines()[-1]}")
 
 
 def through_the_api(results: str, machine: str, file: str, *options: str) -> None:
@@ -116,7 +128,7 @@ def through_the_api(results: str, machine: str, file: str, *options: str) -> Non
     simulate, arguments = tw.simulate, options[1:] if options[:1] == ("--",) else ()
     named = {} if arguments else dict(zip(options[::2], options[1::2], strict=True))
     inputs = Path(named["--inputs"]) if "--inputs" in named else None
-    job = Job(Path(file), (), arguments, named.get("--function"), (), (), inputs, None)
+    job = Job(Path(file), arguments=arguments, function=named.get("--function"), inputs=inputs)
 
     def once() -> None:
         with simulate(machine, values=machine != "hopper") as run:
@@ -130,7 +142,8 @@ def through_the_api(results: str, machine: str, file: str, *options: str) -> Non
 
 
 def measure(front_end: FrontEnd, machine: str, scale: int, folder: Path) -> list[float]:
-    file, *options = front_end.job(folder, scale)
+    side = FABRIC_SIDE if machine == "fusion-fp" else front_end.side
+    file, *options = front_end.job(folder, side * scale, side)
     command = "-m", "tilewright", "plan" if machine == "hopper" else "run", file, "--machine", machine, *options
 
     def caches(name: str) -> dict[str, Path]:
@@ -161,6 +174,7 @@ def main() -> None:
     parser.add_argument("--first", action="store_true", help="also time the demo with nothing cached at all")
     arguments = parser.parse_args()
     print(f"A repeated launch: {repeated_launch_seconds() * 1e3:.2f} ms")
+    python("-m", "tilewright", "run", EXAMPLES / "matmul.py")  # So that Python's bytecode is cached.
     print(f"`tilewright --help`: {timed(lambda: python('-m', 'tilewright', '--help')):.2f} s")
     if arguments.first:
         with tempfile.TemporaryDirectory() as name:
@@ -171,10 +185,13 @@ def main() -> None:
     print("\n| Front end | Machine | Size | Command, cold | Command, warm | Python, first | Python, again |")
     print("|---|---|---:|---:|---:|---:|---:|")
     for name, front_end in FRONT_ENDS.items():
-        for machine, scale in ((machine, scale) for machine in front_end.machines for scale in (1, 10)):
+        for machine, scale in itertools.product(MACHINES, (1, 10)):
             if re.search(arguments.k, f"{name} {machine} {scale}x"):
                 with tempfile.TemporaryDirectory() as folder:
-                    times = " | ".join(f"{each:.2f}" for each in measure(front_end, machine, scale, Path(folder)))
+                    try:
+                        times = " | ".join(f"{each:.2f}" for each in measure(front_end, machine, scale, Path(folder)))
+                    except RefusedError as error:
+                        times = f"{error} | | |"
                 print(f"| {name} | `{machine}` | {scale}x | {times} |", flush=True)
 
 

@@ -35,7 +35,8 @@ class DType(StrEnum):
             return np.dtype(name)
         import ml_dtypes  # It takes half a second, so only a type that needs it pays.
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
 
     @property
     def finfo(self) -> Any:
