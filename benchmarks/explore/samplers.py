@@ -25,11 +25,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.explore.problems import NAMES, STANDARD, Problem, problem
 from tilewright import MoDAFSampler
 
-# NSGA-II's default population of 50 would leave it a random search at these budgets.
 PEERS: dict[str, Callable[[int], BaseSampler]] = {
-    "NSGA-II": lambda seed: NSGAIISampler(seed=seed, population_size=10),
-    "TPE": lambda seed: TPESampler(seed=seed, multivariate=True),
-    "GP": lambda seed: GPSampler(seed=seed, deterministic_objective=True),
+    "NSGA-II": lambda seed: NSGAIISampler(seed=seed),
+    "TPE": lambda seed: TPESampler(seed=seed),
+    "GP": lambda seed: GPSampler(seed=seed),
 }
 ABLATIONS: dict[str, Callable[[int], BaseSampler]] = {
     "no partition": lambda seed: MoDAFSampler(seed=seed, partition=False),
