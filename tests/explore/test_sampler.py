@@ -5,27 +5,59 @@ import numpy as np
 import optuna
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from sklearn.gaussian_process.kernels import RBF, Matern
 
 import tilewright as tw
 from benchmarks.explore.problems import problem
 from tilewright.explore.modaf.acquisition import Gain
 from tilewright.explore.modaf.cube import Cube
+from tilewright.explore.modaf.gaussian import SumKernel
 from tilewright.explore.modaf.partition import choose_region
+from tilewright.explore.modaf.surrogates import Surrogate
 
 
 def new_study(directions=("minimize", "minimize"), **options):
     return optuna.create_study(directions=directions, sampler=tw.MoDAFSampler(seed=0, **options))
 
 
-@pytest.mark.parametrize("objectives", [2, 3])
-def test_expected_gain_agrees_with_sampled_hypervolumes(objectives):
-    random = np.random.default_rng(objectives)
-    losses, reference = random.uniform(0.5, 2, (12, objectives)), np.full(objectives, 2.2)
-    mean, deviation = np.full(objectives, 0.7), np.full(objectives, 0.3)
-    draws = random.normal(mean, deviation, (3000, objectives))
-    after = [moocore.hypervolume(np.vstack([losses, draw]), ref=reference) for draw in draws]
-    sampled = np.mean(after) - moocore.hypervolume(losses, ref=reference)
-    assert Gain(losses, reference).expected(mean[None], deviation[None]) == pytest.approx([sampled], rel=0.06)
+@pytest.mark.parametrize("signs", [(0, 0), (1, 0, -1)])
+def test_expected_gain_agrees_with_sampled_hypervolumes(signs):
+    def judged(losses):
+        return np.column_stack([3 * s * np.exp(s * x / 3) if s else x for s, x in zip(signs, losses.T, strict=True)])
+
+    random, count = np.random.default_rng(0), len(signs)
+    losses, reference = random.uniform(0.5, 2, (12, count)), np.full(count, 2.2)
+    mean, deviation = np.full((1, count), 0.7), np.full((1, count), 0.3)
+    front, corner = judged(losses), judged(reference[None])[0]
+    draws = judged(random.normal(mean, deviation, (3000, count)))
+    after = [moocore.hypervolume(np.vstack([front, draw]), ref=corner) for draw in draws]
+    sampled = np.mean(after) - moocore.hypervolume(front, ref=corner)
+    assert Gain(losses, reference, np.array(signs)).expected(mean, deviation) == pytest.approx([sampled], rel=0.06)
+
+
+def test_the_kernel_agrees_with_the_librarys_parts_and_with_its_own_differences():
+    random = np.random.default_rng(0)
+    points, theta = random.random((5, 2)), random.normal(size=7)
+    sizes = np.exp(theta)
+    curves = sum(sizes[2 + axis] * RBF(sizes[5])(points[:, [axis]]) for axis in range(2))
+    covariance, gradient = SumKernel(theta)(points, eval_gradient=True)
+    np.testing.assert_allclose(
+        covariance, 1 + sizes[4] * Matern(sizes[:2], nu=2.5)(points) + curves + sizes[6] * np.eye(5)
+    )
+    differences = [(SumKernel(theta + step)(points) - covariance) / 1e-7 for step in np.eye(7) * 1e-7]
+    np.testing.assert_allclose(gradient, np.dstack(differences), atol=1e-5)
+
+
+def test_a_product_is_modelled_by_its_log_and_a_sum_as_it_is():
+    random = np.random.default_rng(0)
+    points, unseen = random.random((70, 3)), random.random((20, 3))
+
+    def outcomes(x):
+        return np.column_stack([np.exp(x @ [3, -2, 1]), x @ [3, 2, 1] + 0.1, -np.exp(x @ [1, 2, 3])])
+
+    model = Surrogate(points, outcomes(points), 3, random, hybrid=True)
+    assert list(model.signs) == [1, 0, -1]
+    np.testing.assert_allclose(model.predict(unseen)[0], model.scaled(outcomes(unseen)), atol=0.02)
 
 
 def test_every_point_of_the_cube_is_a_design_that_encodes_back_to_it():
@@ -47,9 +79,9 @@ def test_every_point_of_the_cube_is_a_design_that_encodes_back_to_it():
 
 def test_the_tree_leads_to_the_better_part_of_the_space():
     points = np.random.default_rng(0).random((80, 2))
-    region = choose_region(points, np.column_stack([points[:, 0], 1 - points[:, 0]]) + points[:, [1]], np.full(2, 2.0))
+    region = choose_region(points, np.column_stack([points[:, 0], 1 - points[:, 0]]) + points[:, [1]])
     near, far = region.share(np.array([points[region.leaders[0]], [0.5, 0.95]]))
-    assert region.cuts and points[region.leaders, 1].max() < 0.3 and near > 20 * far
+    assert region.cuts and points[region.leaders, 1].max() < 0.3 and near > far
 
 
 def test_it_finds_most_of_a_known_front():
@@ -58,7 +90,7 @@ def test_it_finds_most_of_a_known_front():
         trial = study.ask(task.distributions)
         study.tell(trial, task.losses(trial.params))
     volume = moocore.hypervolume([trial.values for trial in study.trials], ref=[1.1, 1.1])
-    assert volume > 0.7 * (0.21 + 2 / 3)  # The true front's, by integration.
+    assert volume > 0.9 * (0.21 + 2 / 3)  # The true front's, by integration.
 
 
 def test_it_maximises_one_objective_within_a_constraint_and_avoids_failures():

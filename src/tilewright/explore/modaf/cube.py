@@ -18,6 +18,8 @@ class Cube:
     def __init__(self, space: Mapping[str, BaseDistribution]) -> None:
         self.space = dict(space)
         self._axes = [_Axis(distribution) for distribution in space.values()]
+        self.pitches = np.array([axis.step / (axis.high - axis.low + axis.step) for axis in self._axes])
+        """How far apart each parameter's values are, on average."""
 
     def encode(self, params: Sequence[Mapping[str, Any]]) -> Array:
         columns = [
@@ -37,13 +39,8 @@ class Cube:
         return np.column_stack([axis.place(axis.value(each)) for axis, each in zip(self._axes, points.T, strict=True)])
 
     def features(self, points: Array) -> Array:
-        """What the models see. Choices have no order, so three or more take a column each."""
-        return np.column_stack(
-            [
-                np.eye(axis.choices)[axis.value(each).astype(int)] / np.sqrt(2) if axis.choices > 2 else each
-                for axis, each in zip(self._axes, points.T, strict=True)
-            ]
-        )
+        """What the models see."""
+        return np.column_stack([axis.features(each) for axis, each in zip(self._axes, points.T, strict=True)])
 
 
 class _Axis:
@@ -59,6 +56,14 @@ class _Axis:
 
     def place(self, values: Array) -> Array:
         return np.asarray((self._scaled(values) - self.start) / (self.end - self.start))
+
+    def features(self, places: Array) -> Array:
+        """Choices have no order, so three or more take a column each. Counts act by ratios, so they take logs."""
+        if self.choices > 2:
+            return np.asarray(np.eye(self.choices)[self.value(places).astype(int)] / np.sqrt(2))
+        if self.step and self.low > 0:
+            return np.asarray(np.log(self.value(places) / self.low) / np.log((self.high + self.step) / self.low))
+        return places
 
     def value(self, places: Array) -> Array:
         values = self.start + np.clip(places, 0, 1) * (self.end - self.start)

@@ -9,19 +9,17 @@ from dataclasses import dataclass
 
 import moocore
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from tilewright.explore.modaf.acquisition import ranks_of
+from tilewright.explore.modaf.acquisition import ranks_of, reference_point
 from tilewright.explore.modaf.cube import Array
 
-_SMALLEST_SPLIT = 16
+_SMALLEST_SPLIT = 10
 _DEEPEST = 3
 _EXPLORATION = 0.1
 """UCT's constant, as a share of the whole hypervolume."""
-_OUTSIDE = 0.5
+_OUTSIDE = 0.7
 """What a candidate keeps of its worth for each cut between it and the region, since the SVMs can be wrong."""
-_REACH = 0.12
 
 
 @dataclass(frozen=True)
@@ -29,29 +27,26 @@ class Region:
     leaders: Array
     """The best trials in it."""
     cuts: tuple[tuple[SVC, bool], ...] = ()
-    centres: Array | None = None
-    """The leaders' features. An SVM says nothing of places far from every trial, so the region fades away from them."""
 
     def share(self, features: Array) -> Array:
         """What each candidate keeps of its worth."""
-        if self.centres is None:
-            return np.ones(len(features))
         depths = np.zeros(len(features), int)
         for level, (machine, side) in enumerate(self.cuts):
             if (inside := depths == level).any():
                 depths[inside] += machine.predict(features[inside]) == side
-        distances = cdist(features, self.centres, "sqeuclidean").min(axis=1) / features.shape[1]
-        return np.asarray(_OUTSIDE ** (len(self.cuts) - depths) * np.exp(-distances / (2 * _REACH**2)))
+        return np.asarray(_OUTSIDE ** (len(self.cuts) - depths))
 
 
 def whole_space(losses: Array) -> Region:
     return Region(np.flatnonzero(ranks_of(losses) <= 1))
 
 
-def choose_region(features: Array, losses: Array, reference: Array) -> Region:
+def choose_region(features: Array, losses: Array) -> Region:
     """The losses of a trial that failed or broke a constraint are infinite."""
-    clipped = np.minimum(losses, reference)
-    ranks = ranks_of(losses)
+    if not (finite := np.isfinite(losses).all(axis=1)).any():
+        return whole_space(losses)
+    reference = reference_point(losses[finite])
+    clipped, ranks = np.minimum(losses, reference), ranks_of(losses)
     whole = moocore.hypervolume(clipped, ref=reference) or 1.0
 
     def bound(child: Array, visits: int) -> float:
@@ -60,8 +55,9 @@ def choose_region(features: Array, losses: Array, reference: Array) -> Region:
 
     members, cuts = np.arange(len(features)), list[tuple[SVC, bool]]()
     while len(members) >= _SMALLEST_SPLIT and len(cuts) < _DEEPEST:
-        good = (ranks[members] <= np.median(ranks[members])) & np.isfinite(losses[members]).all(axis=1)
-        if good.all() or not good.any():
+        # The worst rank is never good, and it is that of the trials that failed.
+        good = (ranks[members] <= np.median(ranks[members])) & (ranks[members] < ranks[members].max())
+        if not good.any():
             break
         machine = SVC(C=4.0, class_weight="balanced").fit(features[members], good)
         sides = machine.predict(features[members])
@@ -69,5 +65,4 @@ def choose_region(features: Array, losses: Array, reference: Array) -> Region:
             break
         side = bound(members[sides], len(members)) >= bound(members[~sides], len(members))
         members, cuts = members[sides == side], [*cuts, (machine, side)]
-    leaders = members[ranks[members] <= ranks[members].min() + 1]
-    return Region(leaders, tuple(cuts), features[leaders])
+    return Region(members[ranks[members] <= ranks[members].min() + 1], tuple(cuts))

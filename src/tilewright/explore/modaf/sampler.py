@@ -18,7 +18,7 @@ from optuna.search_space import intersection_search_space
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from scipy.special import ndtr
-from scipy.stats import qmc, skew
+from scipy.stats import qmc
 from sklearn import config_context
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -29,11 +29,13 @@ from tilewright.explore.modaf.cube import Array, Cube
 from tilewright.explore.modaf.partition import choose_region, whole_space
 from tilewright.explore.modaf.surrogates import Surrogate
 
-_CANDIDATES = 256
-_STEPS = (0.4, 0.3, 0.15, 0.08, 0.03)
+_CANDIDATES = 192
+_STEPS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02)
 """How far each round of the search for the best candidate strays from the last round's leaders."""
 _LEADERS = 12
 _BETA = 0.5
+_UNCHECKED = {"skip_parameter_validation": True, "assume_finite": True}
+_THREADS = ThreadpoolController()
 
 
 class MoDAFSampler(BaseSampler):
@@ -48,7 +50,7 @@ class MoDAFSampler(BaseSampler):
         self,
         *,
         seed: int | None = None,
-        n_startup_trials: int = 8,
+        n_startup_trials: int = 6,
         partition: bool = True,
         hybrid: bool = True,
         dual: bool = True,
@@ -84,23 +86,25 @@ class MoDAFSampler(BaseSampler):
             points = cube.snap(design[trial.number :])
             return cube.decode(points[history.is_new(points).argmax()])
         # The matrices are small, and threads would only contend for the cores that evaluate trials.
-        with _THREADS.limit(limits=1), warnings.catch_warnings(), config_context(skip_parameter_validation=True):
+        with _THREADS.limit(limits=1), warnings.catch_warnings(), config_context(**_UNCHECKED):
             warnings.simplefilter("ignore", ConvergenceWarning)
             return cube.decode(self._suggest(history, random, optimistic=self._dual and trial.number % 2 == 1))
 
     def _suggest(self, history: _History, random: np.random.Generator, *, optimistic: bool) -> Array:
         cube, features, count = history.cube, history.cube.features(history.points), history.objectives
-        model = Surrogate(features[history.sound], history.outcomes[history.sound], random, hybrid=self._hybrid)
-        losses = history.outcomes[history.feasible if history.feasible.any() else history.sound, :count]
+        model = Surrogate(features[history.sound], history.outcomes[history.sound], count, random, hybrid=self._hybrid)
+        losses = model.scaled(history.outcomes[history.feasible if history.feasible.any() else history.sound])[
+            :, :count
+        ]
         reference = reference_point(losses)
         ranked = np.where(history.feasible[:, None], history.outcomes[:, :count], np.inf)
-        region = choose_region(features, ranked, reference) if self._partition else whole_space(ranked)
+        region = choose_region(features, ranked) if self._partition else whole_space(ranked)
         front = losses if history.feasible.any() else reference[None]
         if len(history.running):
             model.assume(cube.features(history.running))
             believed = model.predict(cube.features(history.running))[0]
             front = np.vstack([front, believed[(believed[:, count:] <= 0).all(axis=1), :count]])
-        gain, survival = Gain(front, reference), _survival(features, history.sound, random)
+        gain, survival = Gain(front, reference, model.signs[:count]), _survival(features, history.sound, random)
 
         def worth(points: Array) -> Array:
             seen = cube.features(points)
@@ -113,9 +117,6 @@ class MoDAFSampler(BaseSampler):
             return np.where(history.is_new(points), value * chance * region.share(seen), -1.0)
 
         return _maximise(worth, cube, history.points[region.leaders], random)
-
-
-_THREADS = ThreadpoolController()
 
 
 class _History:
@@ -135,9 +136,6 @@ class _History:
             if trial.state == TrialState.COMPLETE:
                 row[:] = [*signs * trial.values, *(limits.get(name, 0.0) for name in names)]
         self.sound = np.isfinite(outcomes).all(axis=1)
-        for column, sign in zip(outcomes.T, signs, strict=False):
-            if _is_multiplicative(values := sign * column[self.sound]):
-                column[self.sound] = sign * np.log(values)
         self.feasible = self.sound & (outcomes[:, len(signs) :] <= 0).all(axis=1)
         # A constraint that no sound trial has broken teaches nothing yet.
         broken = (outcomes[self.sound] > 0).any(axis=0)
@@ -145,16 +143,6 @@ class _History:
 
     def is_new(self, points: Array) -> Array:
         return np.array([point.tobytes() not in self._taken for point in points.round(9)])
-
-
-def _is_multiplicative(values: Array) -> bool:
-    """Times and areas are, and then both the models and the hypervolume take their logs.
-
-    Otherwise a few designs that are a hundred times too slow would make every gain among the fast ones look like none.
-    """
-    if len(values) < 3 or not 0 < 1.01 * values.min() < values.max() < 1e9 * values.min():
-        return False
-    return float(skew(np.log(values))) > -abs(float(skew(values))) - 0.3
 
 
 def _survival(features: Array, sound: Array, random: np.random.Generator) -> Callable[[Array], Array]:
@@ -171,11 +159,12 @@ def _maximise(worth: Callable[[Array], Array], cube: Cube, starts: Array, random
     points, values = np.empty((0, size)), np.empty(0)
     for step in _STEPS:
         parents, mates = starts[random.integers(len(starts), size=(2, _CANDIDATES))]
-        children = np.where(random.random(parents.shape) < 0.2, mates, parents)
+        children = np.where(random.random(parents.shape) < 0.25, mates, parents)
         moved = random.random(parents.shape) < random.uniform(1 / size, max(0.6, 1 / size), (_CANDIDATES, 1))
-        children += moved * random.normal(0, step, parents.shape)
+        spreads = np.maximum(step * random.uniform(0.2, 1.5, (_CANDIDATES, 1)), 0.6 * cube.pitches)
+        children += moved * random.normal(0, spreads)
         if not len(points):
-            children = np.vstack([children, random.random((_CANDIDATES, size))])
+            children = np.vstack([children, random.uniform(-0.1, 1.1, (_CANDIDATES, size))])
         children = np.unique(cube.snap(children), axis=0)
         points, first = np.unique(np.vstack([points, children]), axis=0, return_index=True)
         values = np.append(values, worth(children))[first]

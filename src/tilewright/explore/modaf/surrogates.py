@@ -2,110 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve
-from scipy.optimize import minimize
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
 from sklearn.neural_network import MLPRegressor
 
 from tilewright.explore.modaf.cube import Array
+from tilewright.explore.modaf.gaussian import Process
 
 Belief = tuple[Array, Array]
 """Means and variances, with a row for each point and a column for each outcome."""
 
 _MOST_TUNED = 64
-"""The trials on which a kernel's parameters are tuned, at a cost that grows with their cube."""
 _MOST_FITTED = 400
-_PRIOR_SPREAD = 1.2
 _TREES, _NETWORKS = 12, 3
 
 
 class Surrogate:
-    """Models each column of `outcomes`."""
+    """Models each column of `outcomes`. The first `losses` may be modelled, and so predicted, by their logarithms."""
 
-    def __init__(self, features: Array, outcomes: Array, random: np.random.Generator, *, hybrid: bool) -> None:
-        features, outcomes = features[-_MOST_FITTED:], outcomes[-_MOST_FITTED:]
-        self._centre = outcomes.mean(axis=0)
-        self._scale = np.where(np.ptp(outcomes, axis=0), outcomes.std(axis=0), 1e-12)
-        targets = (outcomes - self._centre) / self._scale
-        self._processes = _Processes(features, targets, random)
-        self._others = [kind(features, targets, random) for kind in (_Forest, _Ensemble)] if hybrid else []
-        errors = np.array([model.errors for model in (self._processes, *self._others)]) + 1e-9
-        self._weights = errors**-3 / (errors**-3).sum(axis=0)
+    def __init__(
+        self, features: Array, outcomes: Array, losses: int, random: np.random.Generator, *, hybrid: bool
+    ) -> None:
+        tuned, rest = np.split(random.permutation(len(features))[:_MOST_FITTED], [_MOST_TUNED])
+        fits = [_likelier(features, column, tuned) for column in outcomes.T[:losses]]
+        fits += [(Process(features[tuned], column[tuned]), 0) for column in outcomes.T[losses:]]
+        self._processes, signs = zip(*fits, strict=True)
+        self.signs = np.array(signs)
+        """0 for an outcome that is modelled as it is. Otherwise its sign, and the model is of sign * log |outcome|."""
+        values = self.scaled(outcomes)
+        if len(rest):
+            for process, column in zip(self._processes, values.T, strict=True):
+                process.add(features[rest], column[rest])
+        rows = np.append(tuned, rest)
+        committees = [kind(features[rows], values[rows], random) for kind in (_Forest, _Ensemble)] if hybrid else []
+        errors = np.array([[each.held_out_error() for each in self._processes], *(each.errors for each in committees)])
+        weights = ((errors.min(axis=0) + 1e-300) / (errors + 1e-300)) ** 4
+        # The processes always take part. A committee that would have no say is not worth asking.
+        heard = weights[1:].max(axis=1) > 0.01
+        self._committees = [each for each, has_say in zip(committees, heard, strict=True) if has_say]
+        weights = weights[np.append(True, heard)]
+        self._weights = (weights / weights.sum(axis=0))[:, None]
+
+    def scaled(self, outcomes: Array) -> Array:
+        logs = self.signs * np.log(np.where(self.signs, np.abs(outcomes), 1))
+        return np.where(self.signs, logs, outcomes)
 
     def predict(self, features: Array) -> Belief:
-        mean, variance = np.zeros((2, len(features), len(self._centre)))
-        for model, weights in zip((self._processes, *self._others), self._weights, strict=True):
-            if weights.max() > 1e-3:
-                own = model.predict(features)
-                mean, variance = mean + weights * own[0], variance + weights * own[1]
-        return self._centre + self._scale * mean, self._scale**2 * variance
+        """The moments of the mixture, so that where the models disagree it is less sure than any of them."""
+        own = np.stack([process.predict(features) for process in self._processes], axis=-1)
+        means, variances = np.stack([own, *(each.predict(features) for each in self._committees)], axis=1)
+        mean = (self._weights * means).sum(axis=0)
+        return mean, (self._weights * (variances + (means - mean) ** 2)).sum(axis=0)
 
     def assume(self, features: Array) -> None:
         """Take it that trials now running at these points will come out as predicted."""
-        self._processes.assume(features)
+        for process in self._processes:
+            process.add(features, process.predict(features)[0])
 
 
-class _Processes:
-    def __init__(self, features: Array, targets: Array, random: np.random.Generator) -> None:
-        self._models, errors = [], []
-        some = random.permutation(len(features))[:_MOST_TUNED]
-        for column in targets.T:
-            kernel = ConstantKernel(1.0, (1e-3, 1e2)) * Matern(np.ones(features.shape[1]), (0.05, 50), nu=2.5)
-            kernel += ConstantKernel(0.3, (1e-4, 1e2)) * DotProduct(1.0, "fixed") ** 2 + WhiteKernel(1e-3, (1e-6, 1))
-            model = GaussianProcessRegressor(kernel, optimizer=_most_probable).fit(features[some] - 0.5, column[some])
-            if len(some) < len(features):
-                model = GaussianProcessRegressor(model.kernel_, optimizer=None).fit(features - 0.5, column)
-            self._models.append(model)
-            # Leave-one-out residuals, in closed form (Rasmussen and Williams, equation 5.12).
-            errors.append(np.mean((model.alpha_ / np.diag(cho_solve((model.L_, True), np.eye(len(model.L_))))) ** 2))
-        self.errors = np.array(errors)
-
-    def predict(self, features: Array) -> Belief:
-        means, deviations = zip(*(each.predict(features - 0.5, return_std=True) for each in self._models), strict=True)
-        noise = np.array([model.kernel_.k2.k2.noise_level for model in self._models])
-        return np.column_stack(means), np.maximum(np.column_stack(deviations) ** 2 - noise, 1e-12)
-
-    def assume(self, features: Array) -> None:
-        self._models = [
-            GaussianProcessRegressor(model.kernel_, optimizer=None).fit(
-                np.vstack([model.X_train_, features - 0.5]), np.append(model.y_train_, model.predict(features - 0.5))
-            )
-            for model in self._models
-        ]
-
-
-def _most_probable(objective: Callable[[Array], Any], start: Array, bounds: Array) -> tuple[Array, float]:
-    """Tune a kernel under a wide log-normal prior about its first values, which keeps few trials from misleading it."""
-    spread = np.append(np.full(len(start) - 1, _PRIOR_SPREAD), 4.0)
-
-    def posterior(theta: Array) -> tuple[float, Array]:
-        loss, gradient = objective(theta)
-        return loss + np.sum(((theta - start) / spread) ** 2) / 2, gradient + (theta - start) / spread**2
-
-    best = minimize(
-        posterior, start, jac=True, method="L-BFGS-B", bounds=bounds.tolist(), options={"maxfun": 16, "ftol": 1e-3}
-    )
-    return best.x, best.fun
+def _likelier(features: Array, values: Array, rows: Array) -> tuple[Process, int]:
+    """A process of the values or, as suits times and areas, of their logs: whichever makes them more probable."""
+    plain, sign = Process(features[rows], values[rows]), int(np.sign(values[0]))
+    if np.ptp(values[rows]) and (sign * values).min() > 1e-9 * np.abs(values).max():
+        logs = np.log(sign * values[rows])
+        if (logged := Process(features[rows], sign * logs)).evidence - logs.sum() > plain.evidence:
+            return logged, sign
+    return plain, 0
 
 
 class _Committee:
     """Regressors that each saw part of the trials. They are judged on the rest, and their spread is the variance."""
 
-    def __init__(self, members: list[Any], seen: list[Array], features: Array, targets: Array) -> None:
-        self._members = members
+    def __init__(self, features: Array, values: Array, random: np.random.Generator) -> None:
+        self._centre, self._scale = values.mean(axis=0), values.std(axis=0) + 1e-300
+        targets = (values - self._centre) / self._scale
+        self._members, seen = self._fit(features, targets[:, 0] if targets.shape[1] == 1 else targets, random)
         unseen = np.array([~np.isin(np.arange(len(features)), rows) for rows in seen])[:, :, None]
-        judged = unseen.any(axis=(0, 2))
-        guesses = (self._votes(features) * unseen).sum(axis=0)[judged] / unseen.sum(axis=0)[judged]
-        self.errors = np.mean((guesses - targets[judged]) ** 2, axis=0) if judged.any() else np.ones(targets.shape[1])
+        judges = unseen.sum(axis=0)
+        guesses = np.where(judges, (self._votes(features) * unseen).sum(axis=0) / np.maximum(judges, 1), self._centre)
+        self.errors = np.mean((guesses - values) ** 2, axis=0)
+
+    def _fit(self, features: Array, targets: Array, random: np.random.Generator) -> tuple[list[Any], list[Array]]:
+        """The members, and the rows that each saw."""
+        raise NotImplementedError
 
     def _votes(self, features: Array) -> Array:
-        return np.array([member.predict(features).reshape(len(features), -1) for member in self._members])
+        votes = np.array([member.predict(features).reshape(len(features), -1) for member in self._members])
+        return np.asarray(self._centre + self._scale * votes)
 
     def predict(self, features: Array) -> Belief:
         votes = self._votes(features)
@@ -113,24 +98,18 @@ class _Committee:
 
 
 class _Forest(_Committee):
-    def __init__(self, features: Array, targets: Array, random: np.random.Generator) -> None:
-        forest = RandomForestRegressor(_TREES, random_state=int(random.integers(1 << 31)))
-        forest.fit(features, _flat_if_single(targets))
-        super().__init__(forest.estimators_, forest.estimators_samples_, features, targets)
+    def _fit(self, features: Array, targets: Array, random: np.random.Generator) -> tuple[list[Any], list[Array]]:
+        forest = RandomForestRegressor(_TREES, random_state=int(random.integers(1 << 31))).fit(features, targets)
+        return forest.estimators_, forest.estimators_samples_
 
 
 class _Ensemble(_Committee):
-    def __init__(self, features: Array, targets: Array, random: np.random.Generator) -> None:
-        order = random.permutation(len(features))
-        seen = [np.delete(order, np.s_[fold :: 2 * _NETWORKS]) for fold in range(_NETWORKS)]
+    def _fit(self, features: Array, targets: Array, random: np.random.Generator) -> tuple[list[Any], list[Array]]:
+        seen = [np.delete(np.arange(len(features)), np.s_[fold::_NETWORKS]) for fold in range(_NETWORKS)]
         networks = [
             MLPRegressor(
                 hidden_layer_sizes=(16, 16), solver="lbfgs", alpha=1e-2, max_iter=30, random_state=int(seed)
-            ).fit(features[rows], _flat_if_single(targets[rows]))
+            ).fit(features[rows], targets[rows])
             for rows, seed in zip(seen, random.integers(1 << 31, size=_NETWORKS), strict=True)
         ]
-        super().__init__(networks, seen, features, targets)
-
-
-def _flat_if_single(targets: Array) -> Array:
-    return targets[:, 0] if targets.shape[1] == 1 else targets
+        return networks, seen
