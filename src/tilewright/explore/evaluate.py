@@ -48,10 +48,8 @@ def evaluate(machine: Machine, workloads: Sequence[Workload], model: Model, fold
     figures |= {"area_mm2": area, "energy_joules": energy, "watts": energy / figures["seconds"], "clock_ghz": clock}
     if logic:
         figures |= {"transistors": logic.transistors, "path_gates": max(logic.compute_gates, logic.memory_gates)}
-    return _revised(folder / model.script, machine, launches, figures) if model.script else _mapped(figures)
-
-
-def _mapped(figures: Figures) -> Outcome:
+    if model.script:
+        return _revised(folder / model.script, machine, launches, figures)
     return Outcome(status="mapped", figures=figures)
 
 
@@ -61,8 +59,9 @@ def _launches(workload: Workload, machine: Machine, folder: Path) -> Launches:
         status = job.kind().execute(job, run)
     finally:
         # A module of the workload's own may remember what its tuner chose for this machine.
+        home = f"{job.file.resolve().parent}/"
         for name, module in list(sys.modules.items()):
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(job.file.resolve().parent) + "/"):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(home):
                 del sys.modules[name]
     if status or not run.launches:
         problem = f"exits with status {status}" if status else "launches no kernel"
@@ -80,4 +79,4 @@ def _revised(script: Path, machine: Machine, launches: Launches, figures: Figure
     for name, value in revised.items():
         if name not in get_args(Metric) or not 0 <= value < math.inf:
             return Outcome(status="faulty", reason=f"`revise` in {script.name} cannot give `{name}` as {value}")
-    return _mapped(figures | revised)
+    return Outcome(status="mapped", figures=figures | revised)
