@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from threadpoolctl import threadpool_limits
 
-from benchmarks.explore.problems import NAMES, STANDARD, Problem, problem
+from benchmarks.explore.problems import NAMES, Problem, problem
 from tilewright import MoDAFSampler
 
 PEERS: dict[str, Callable[[int], BaseSampler]] = {
@@ -64,53 +64,65 @@ def suggestion_seconds(trials: int = 200) -> float:
     return float(np.median(times[trials:]))
 
 
-def report(medians: dict[str, dict[str, np.ndarray]], half: int, plot: Path) -> None:
-    print(
-        f"| Problem | {' | '.join(PEERS)} | MoDAF | Evaluations to match | MoDAF at {half} | {' | '.join(ABLATIONS)} |"
-    )
-    print("|---" * (len(SAMPLERS) + 3) + "|")
-    figure = Figure((3.2 * len(medians), 3.2), layout="constrained")
-    for place, (name, curves) in enumerate(medians.items(), 1):
-        best = max(curves[peer][-1] for peer in PEERS)
-        reached = np.flatnonzero(curves["MoDAF"] >= best - 1e-12)
-        cells = [f"{curves[each][-1]:.4f}" for each in (*PEERS, "MoDAF")]
-        cells.append(str(reached[0] + 1) if len(reached) else "not reached")
-        cells += [f"{curves[each][half - 1]:.4f}" for each in ("MoDAF", *ABLATIONS)]
+def report(curves: dict[str, dict[str, np.ndarray]], half: int) -> None:
+    """`curves` has a row for each seed, by problem and sampler."""
+    print(f"| Problem | {' | '.join(PEERS)} | MoDAF | MoDAF at {half} | Evaluations to match | Seeds that match |")
+    print("|---" * (len(PEERS) + 5) + "|")
+    for name, runs in curves.items():
+        finals, ours = [np.median(runs[each][:, -1]) for each in PEERS], np.median(runs["MoDAF"], axis=0)
+        reached, target = np.flatnonzero(ours >= max(finals)), max(finals)
+        cells = [f"{each:.4f}" for each in (*finals, ours[-1], ours[half - 1])]
+        cells += [str(reached[0] + 1) if len(reached) else "never", str((runs["MoDAF"][:, half - 1] >= target).sum())]
         print(f"| {name} | {' | '.join(cells)} |")
-        axes = figure.add_subplot(1, len(medians), place, title=name, xlabel="evaluations")
-        for label, values in curves.items():
-            style = {"linestyle": ":", "linewidth": 1} if label in ABLATIONS else {}
-            axes.plot(np.arange(1, len(values) + 1), values, label=label, **style)
+    print(f"\nAfter {half} evaluations, with the seeds in which all three ideas do better and worse:\n")
+    print(f"| Problem | All three | {' | '.join(ABLATIONS)} |\n" + "|---" * (len(ABLATIONS) + 2) + "|")
+    for name, runs in curves.items():
+        ours, others = runs["MoDAF"][:, half - 1], [runs[each][:, -1] for each in ABLATIONS]
+        cells = [f"{np.median(each):.4f} ({(ours > each).sum()}:{(ours < each).sum()})" for each in others]
+        print(f"| {name} | {np.median(ours):.4f} | {' | '.join(cells)} |")
+
+
+def plot(curves: dict[str, dict[str, np.ndarray]], half: int, path: Path) -> None:
+    """Medians, with the middle half of the seeds shaded."""
+    figure = Figure((3.2 * len(curves), 3.2), layout="constrained")
+    for place, (name, runs) in enumerate(curves.items(), 1):
+        axes = figure.add_subplot(1, len(curves), place, title=name, xlabel="evaluations")
+        for label, rows in runs.items():
+            (low, median, high), counts = np.quantile(rows, [0.25, 0.5, 0.75], axis=0), np.arange(rows.shape[1]) + 1
+            (line,) = axes.plot(counts, median, ":" if label in ABLATIONS else "-", label=label)
+            if label not in ABLATIONS:
+                axes.fill_between(counts, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
         axes.axvline(half, color="0.8", zorder=0)
-    figure.axes[0].set_ylabel("median hypervolume")
+    figure.axes[0].set_ylabel("hypervolume")
     figure.axes[-1].legend(fontsize=8)
     with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(plot, metadata={"Date": None})
+        figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--study-seeds", type=int, help="for the mesh and CGRA studies, which cost more")
-    parser.add_argument("--evaluations", type=int, default=100, help="the ablations get half as many")
+    parser.add_argument("--evaluations", type=int, default=64, help="the ablations get half as many")
     parser.add_argument("--problems", nargs="+", choices=NAMES, default=NAMES)
-    arguments, medians = parser.parse_args(), {}
+    arguments, curves = parser.parse_args(), {}
     arguments.folder.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore")
     os.environ["OMP_NUM_THREADS"] = "1"
     threadpool_limits(1)
+    half = arguments.evaluations // 2
     for name in arguments.problems:
-        task, medians[name] = problem(name, arguments.folder), {}
+        task, curves[name] = problem(name, arguments.folder), {}
         for label, sampler in SAMPLERS.items():
-            count, curves = arguments.evaluations // (2 if label in ABLATIONS else 1), []
-            for seed in range(arguments.seeds if name in STANDARD else arguments.study_seeds or arguments.seeds):
-                if not (file := arguments.folder / f"{name}-{label}-{count}-{seed}.json").exists():
+            count = half if label in ABLATIONS else arguments.evaluations
+            files = [arguments.folder / f"{name}-{label}-{count}-{seed}.json" for seed in range(arguments.seeds)]
+            for seed, file in enumerate(files):
+                if not file.exists():
                     file.write_text(json.dumps(curve(task, sampler(seed), count)))
-                curves.append(json.loads(file.read_text()))
-            medians[name][label] = np.median(curves, axis=0)
-    report(medians, arguments.evaluations // 2, arguments.folder / "samplers.svg")
+            curves[name][label] = np.array([json.loads(file.read_text()) for file in files])
+    report(curves, half)
+    plot(curves, half, arguments.folder / "samplers.svg")
     print(f"\nA suggestion at 200 trials takes {suggestion_seconds():.2f} s of CPU.")
 
 

@@ -48,6 +48,7 @@ def test_the_kernel_agrees_with_the_librarys_parts_and_with_its_own_differences(
     np.testing.assert_allclose(gradient, np.dstack(differences), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:lbfgs failed")
 def test_a_product_is_modelled_by_its_log_and_a_sum_as_it_is():
     random = np.random.default_rng(0)
     points, unseen = random.random((70, 3)), random.random((20, 3))
@@ -112,13 +113,18 @@ def test_a_batch_repeats_no_design_and_depends_only_on_the_seed():
 
     def designs():
         study = new_study(n_startup_trials=4)
-        for size in (1, 3, 4):
+        for size in (4, 4):
             for trial in [study.ask(space) for _ in range(size)]:
                 study.tell(trial, [trial.params["a"], 3 - trial.params["a"] + trial.params["b"]])
         return [tuple(trial.params.values()) for trial in study.trials]
 
     first = designs()
     assert len(set(first)) == 8 and designs() == first
+
+
+def test_a_first_batch_as_large_as_the_space_covers_it():
+    study, space = new_study(), {"a": IntDistribution(0, 3), "b": CategoricalDistribution("xyz")}
+    assert len({tuple(study.ask(space).params.values()) for _ in range(12)}) == 12
 
 
 def test_it_copes_with_conditional_parameters_and_flat_objectives():

@@ -1,4 +1,6 @@
 import csv
+from contextlib import nullcontext
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -104,7 +106,7 @@ def test_results_hold_the_feasible_front_and_keep_names_as_text(write_study, tmp
         record(records, 1, 1)
         write_results(records, out)
     assert (out / "study.db").exists()
-    assert sorted(path.name for path in (out / "machines").iterdir()) == ["trial-0.toml", "trial-5.toml"]
+    assert sorted(path.name for path in out.glob("machines/*.toml")) == ["trial-0.toml", "trial-5.toml"]
     assert list(csv.DictReader((out / "trials.csv").open()))[4]["reason"] == "'=1+1"
     assert name in "".join(ElementTree.parse(out / "front.svg").getroot().itertext())
 
@@ -119,6 +121,26 @@ def test_a_study_resumes_only_as_it_was_and_only_once_at_a_time(write_study, tmp
     changed = read_study(write_study(("max = 4", "max = 5")))
     with pytest.raises(tw.TilewrightError, match="`space` has changed"), open_records(changed, tmp_path):
         pass
+
+
+def test_a_new_study_in_an_old_folder_replaces_its_machines(write_study, tmp_path):
+    for columns in (2, 3):
+        (tmp_path / "study.db").unlink(missing_ok=True)
+        with open_records(read_study(write_study((GRID, f"grid.0 = [{columns}]"))), tmp_path) as records:
+            record(records, 1, 1)
+            write_results(records, tmp_path)
+        assert tw.load_machine(tmp_path / "machines/trial-0.toml").grid[0] == columns
+
+
+@pytest.mark.parametrize("base", ["wormhole", "mine.toml"])
+def test_a_study_outlives_a_change_to_its_preset_but_not_to_its_own_base(write_study, tmp_path, base):
+    (tmp_path / "mine.toml").write_text('format = 1\nbase = "wormhole"')
+    with open_records(study := read_study(write_study(("wormhole", base))), tmp_path) as records:
+        record(records, 1, 1)
+    later = replace(study, space=replace(study.space, base=study.space.base.changed({"launch_cycles": 9})))
+    refusal = nullcontext() if base == "wormhole" else pytest.raises(tw.TilewrightError, match="base machine has")
+    with refusal, open_records(later, tmp_path) as records:
+        assert len(records.designs) == 1
 
 
 def test_the_dashboard_shows_a_study(write_study, tmp_path):

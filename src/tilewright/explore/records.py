@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import logging
 import math
 import warnings
 from collections.abc import Iterator
@@ -23,7 +24,8 @@ from tilewright.documents import FORMAT
 from tilewright.explore.modaf import MoDAFSampler
 from tilewright.explore.modaf.acquisition import ranks_of
 from tilewright.explore.outcome import Outcome
-from tilewright.explore.study import Study
+from tilewright.explore.study import BASE_MACHINE, Study
+from tilewright.machine.files import presets
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,12 @@ def _check_unchanged(study: Study, stored: optuna.Study, folder: Path) -> None:
         with warnings.catch_warnings(action="ignore"):
             stored.set_metric_names(list(study.file.objectives))
     before = stored.user_attrs.get("fingerprint", {})
-    if changed := [name for name in now | before if now.get(name) != before.get(name)]:
+    changed = [name for name in now | before if now.get(name) != before.get(name)]
+    if changed == [BASE_MACHINE] and study.file.base in presets():
+        # Only an upgrade can have done this, and the user could not undo it.
+        note = "note: the preset `%s` has changed since this study began. Its earlier trials keep their figures"
+        logging.getLogger("tilewright").warning(note, study.file.base)
+    elif changed:
         raise InputError(
             f"cannot resume the study in {folder}, since {changed[0]} has changed",
             study.document.locate((changed[0].strip("`"),)),

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from tilewright.explore.records import Design, Records
 from tilewright.explore.space import Space, spell
-from tilewright.files import write_file
+from tilewright.files import write_file, write_folder
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import format_machine
 from tilewright.report.page import front_page
@@ -49,13 +49,7 @@ def write_results(records: Records, folder: Path) -> None:
     write_file(folder / "trials.csv", _csv([*filter(None, [records.base]), *designs], space))
     write_file(folder / "front.svg", _plot(records))
     write_file(folder / "front.html", _page(records))
-    for design in designs:
-        path = folder / "machines" / f"{design.label}.toml"
-        if design in front and not path.exists():
-            write_file(path, _machine_file(design, space))
-        # One that has left the front goes, unless somebody has edited it.
-        elif design not in front and path.is_file() and path.read_bytes() == _machine_file(design, space).encode():
-            path.unlink()
+    write_folder(folder / "machines", {f"{design.label}.toml": _machine_file(design, space) for design in front})
 
 
 def _shown_figures(records: Records) -> list[str]:

@@ -60,16 +60,13 @@ def _try_base(records: Records, cluster: Cluster) -> None:
         pass
     outcome = finished[0][1]
     if outcome.status in ("faulty", "lost"):
-        path: tuple[str | int, ...] = ("workloads", outcome.workload, "file")  # type: ignore[assignment]
-        field, hint = (
-            f"workloads[{outcome.workload}]",
-            "try it with `tilewright plan`, and list what it reads in `data`",
-        )
-        if outcome.workload is None and outcome.status == "faulty":
+        path: tuple[str | int, ...] = ("workloads",)
+        field, hint = "workloads", "try it with `tilewright plan`, and list what it reads in `data`"
+        if outcome.workload is not None:
+            path, field = ("workloads", outcome.workload, "file"), f"workloads[{outcome.workload}]"
+        elif outcome.status == "faulty":
             path, field = ("model", "script"), "model.script"
             hint = "define `revise(machine, launches, figures)`, and return a dict of figures"
-        elif outcome.workload is None:
-            path, field = ("workloads",), "workloads"
         raise InputError(
             f"`{field}` failed on the base machine: {outcome.reason}", study.document.locate(path), hint=hint
         )

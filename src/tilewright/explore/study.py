@@ -18,6 +18,7 @@ from tilewright.explore.workloads import Bundle, Workload, pack
 from tilewright.machine.files import Machine, load_machine, presets
 
 Positive = Annotated[float, Field(strict=True, gt=0, le=1e18)]
+BASE_MACHINE = "the base machine"
 
 
 class Budget(Record):
@@ -79,7 +80,7 @@ class Study:
     def fingerprint(self) -> dict[str, str]:
         """A digest of each thing that the results depend on, by the name that a user knows it by."""
         parts = {f"`{key}`": json.dumps(value).encode() for key, value in self.file.model_dump(mode="json").items()}
-        parts |= {"the base machine": self.space.base.digest.encode()}
+        parts |= {BASE_MACHINE: self.space.base.digest.encode()}
         parts |= {f"the file {name}": content for name, content in self.bundle.files.items()}
         return {name: hashlib.sha256(content).hexdigest()[:16] for name, content in parts.items()}
 

@@ -59,13 +59,16 @@ class MoDAFSampler(BaseSampler):
         self._startup, self._partition, self._hybrid, self._dual = n_startup_trials, partition, hybrid, dual
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        space = intersection_search_space(study.get_trials(deepcopy=False))
+        trials = study.get_trials(deepcopy=False)
+        # Until one is complete, any trial shows the space, so that the first batch is spread out and repeats nothing.
+        begun = (each.distributions for each in trials if each.distributions and each.number != trial.number)
+        space = intersection_search_space(trials) or next(begun, {})
         return {name: distribution for name, distribution in space.items() if not distribution.single()}
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        """At random: before any trial has ended, and for a parameter that only some trials have."""
+        """At random: for the first trial, and for a parameter that only some trials have."""
         random = np.random.default_rng([self._seed, trial.number, *param_name.encode(errors="replace")])
         return Cube({param_name: param_distribution}).decode(random.random(1))[param_name]
 
