@@ -41,7 +41,7 @@ def branin_currin(x: np.ndarray) -> list[float]:
     u, v, (a, b) = 15 * x[0] - 5, 15 * x[1], x
     branin = (v - 5.1 * (u / 2 / math.pi) ** 2 + 5 * u / math.pi - 6) ** 2 + 10 * (1 - 1 / 8 / math.pi) * math.cos(u)
     ratio = np.polyval([2300, 1900, 2092, 60], a) / np.polyval([100, 500, 4, 20], a)
-    return [branin + 10, (1 - math.exp(-1 / max(2 * b, 1e-12))) * ratio]
+    return [branin + 10, (1 - math.exp(-1 / max(2 * b, 1e-12))) * float(ratio)]
 
 
 STANDARD = {
@@ -64,7 +64,7 @@ def _study(file: Path, memo: Path) -> Problem:
     """The reference is the one that `tilewright explore` shows its progress by: twice the base machine's figures."""
     study = read_study(file)
     atexit.register((process := TrialProcess(study.bundle)).close)
-    known = dict(map(json.loads, memo.read_text().splitlines())) if memo.exists() else {}
+    known: dict[str, list[float]] = dict(map(json.loads, memo.read_text().splitlines())) if memo.exists() else {}
 
     def losses(settings: Mapping[str, Any]) -> list[float]:
         if (key := json.dumps(settings)) not in known:

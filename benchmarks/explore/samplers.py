@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--evaluations", type=int, default=64, help="the ablations get half as many")
     parser.add_argument("--problems", nargs="+", choices=NAMES, default=NAMES)
-    arguments, curves = parser.parse_args(), {}
+    arguments, curves = parser.parse_args(), dict[str, dict[str, np.ndarray]]()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore")

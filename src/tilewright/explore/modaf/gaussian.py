@@ -94,7 +94,7 @@ def _prior(size: int) -> tuple[Array, Array]:
     The features' lengths are correlated, as are their variances, so what trials show of some is expected of the rest.
     """
     mean = np.log([*[np.sqrt(size) / 2] * size, *[2 / size] * size, 0.5, 0.7, 1e-3])
-    return mean, np.linalg.cholesky(block_diag(np.eye(size) + 0.5, 4 * np.eye(size) + 4, 4, 0.5, 9))
+    return mean, np.linalg.cholesky(block_diag(np.eye(size) + 0.5, 4 * np.eye(size) + 4, [4.0], [0.5], [9.0]))
 
 
 def _most_probable(objective: Callable[[Array], Any], start: Array, bounds: Array) -> tuple[Array, float]:

@@ -34,6 +34,8 @@ _STEPS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02)
 """How far each round of the search for the best candidate strays from the last round's leaders."""
 _LEADERS = 12
 _BETA = 0.5
+_HOPELESS = 0.25
+"""A candidate with less chance of giving a result is a last resort."""
 _UNCHECKED = {"skip_parameter_validation": True, "assume_finite": True}
 _THREADS = ThreadpoolController()
 
@@ -153,7 +155,12 @@ def _survival(features: Array, sound: Array, random: np.random.Generator) -> Cal
     if sound.all():
         return lambda points: np.ones(len(points))
     trees = ExtraTreesRegressor(16, random_state=int(random.integers(1 << 31))).fit(features, sound).estimators_
-    return lambda points: np.mean([tree.predict(points) for tree in trees], axis=0) ** 2 + 1e-6
+
+    def survival(points: Array) -> Array:
+        chance = np.mean([tree.predict(points) for tree in trees], axis=0)
+        return np.where(chance < _HOPELESS, 1e-30, chance**2)
+
+    return survival
 
 
 def _maximise(worth: Callable[[Array], Array], cube: Cube, starts: Array, random: np.random.Generator) -> Array:
