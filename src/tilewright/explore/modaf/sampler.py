@@ -34,8 +34,6 @@ _STEPS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02)
 """How far each round of the search for the best candidate strays from the last round's leaders."""
 _LEADERS = 12
 _BETA = 0.5
-_HOPELESS = 0.25
-"""A candidate with less chance of giving a result is a last resort."""
 _UNCHECKED = {"skip_parameter_validation": True, "assume_finite": True}
 _THREADS = ThreadpoolController()
 
@@ -118,8 +116,10 @@ class MoDAFSampler(BaseSampler):
             # Where even the optimistic outcome adds nothing, the expectation still shows which way to go.
             value = gain.expected(*belief)
             value = gain.optimistic(*belief, _BETA) + 1e-3 * value if optimistic else value
-            chance = ndtr(-mean[:, count:] / np.sqrt(variance[:, count:] + 1e-300)).prod(axis=1) * survival(seen)
-            return np.where(history.is_new(points), value * chance * region.share(seen), -1.0)
+            chance = ndtr(-mean[:, count:] / np.sqrt(variance[:, count:] + 1e-300)).prod(axis=1)
+            # Where there is nothing to gain, a trial that gives a result is still better than one that fails.
+            value = (value * chance * region.share(seen) + 1e-300) * survival(seen)
+            return np.where(history.is_new(points), value, -1.0)
 
         return _maximise(worth, cube, history.points[region.leaders], random)
 
@@ -155,12 +155,7 @@ def _survival(features: Array, sound: Array, random: np.random.Generator) -> Cal
     if sound.all():
         return lambda points: np.ones(len(points))
     trees = ExtraTreesRegressor(16, random_state=int(random.integers(1 << 31))).fit(features, sound).estimators_
-
-    def survival(points: Array) -> Array:
-        chance = np.mean([tree.predict(points) for tree in trees], axis=0)
-        return np.where(chance < _HOPELESS, 1e-30, chance**2)
-
-    return survival
+    return lambda points: np.mean([tree.predict(points) for tree in trees], axis=0) ** 2
 
 
 def _maximise(worth: Callable[[Array], Array], cube: Cube, starts: Array, random: np.random.Generator) -> Array:
