@@ -92,6 +92,34 @@ def test_freed_memory_is_refused(write, device):
         on_device(write(text), device)
 
 
+TABLE = """#include <stdio.h>
+#include <sys/mman.h>
+int kernel(int n, int **rows, int *first, int *last) {
+    int total = 0;
+    for (int i = 0; i < n; i++) %s;
+    return total;
+}
+int main(void) {
+    int a[2] = {1, 2}, b[2] = {3, 4}, *mapped = mmap(0, 4096, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int *rows[] = {a, b, mapped + 8, 0};
+    mapped[7] = mapped[8] = mapped[9] = 7;
+    printf("%%d ", kernel(%d, rows, mapped, mapped + 9));
+    printf("%%d %%d\\n", rows[0][1], rows[2][1]);
+}"""
+
+
+@pytest.mark.parametrize("use", ["total += *rows[i]", "total += rows[i][-1]", "rows[i][1] = 0", "total = last - first"])
+def test_an_untracked_pointer_among_others_is_refused_where_it_is_used(use, write, device):
+    with pytest.raises(KernelError, match="does not point into a local") as caught:
+        on_device(write(TABLE % (use, 3)), device)
+    assert caught.value.location.line == 5
+
+
+def test_an_untracked_pointer_may_be_passed_over_compared_and_moved(write, matches_gcc):
+    use = "{ int *row = rows[i]; total += row[1] + (rows[i + 2] != 0); rows[i] = rows[2], rows[2] = row; }"
+    matches_gcc(write(TABLE % (use, 2)))
+
+
 def test_missing_package_names_the_extra(write, device, monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(InputError, match=r"tilewright\[cgra\]"):

@@ -80,6 +80,13 @@ class Accessor:
         if constant_of(condition) != 1:
             self.builder.insert(tw.AssertOp.create(operands=[condition], properties={"text": StringAttr(text)}))
 
+    def require_tracked(self, pointer: Pointer) -> None:
+        """A table may hold any address in slots that the function never uses, so only the run can tell."""
+        if pointer.space is not None and (fence := self.layout.spaces[pointer.space].fence) is not None:
+            is_tracked = self.builder.apply("lt", self.index(pointer, 1), fence)
+            text = "this pointer does not point into a local, a global or a live block of the heap"
+            self.require(self.builder.apply("or", pointer.null, is_tracked), text)
+
     def _lane(self, pointer: Pointer, kind: Type) -> tuple[SSAValue, Type] | None:
         if pointer.space is None:
             self.require(self.builder.truth(False), "a null pointer is dereferenced")

@@ -62,7 +62,7 @@ class Callee:
         narrow = frozenset(
             name for name, n in numbers.items() if function.types[name] is LONG and abs(n.item()) < 1 << 30
         )
-        situation = Situation(tuple(sources.items()), tuple(memory.codes), narrow)
+        situation = Situation(tuple(sources.items()), tuple(memory.codes), memory.fences, narrow)
         if situation not in self._translations:
             self._translations[situation] = translate(self._flow, situation)
         translation = self._translations[situation]

@@ -62,6 +62,10 @@ class Translator(Accessor):
 
     def _use_pointers(self, each: Instruction, operands: list[Value]) -> Value | None:
         build, reach = self.builder, self.layout.reach(Operand(POINTER, each.result))
+        if each.opcode not in ("copy", "select") and not (each.opcode == "icmp" and each.detail in ("eq", "ne")):
+            for operand in operands[each.opcode == "store" :]:
+                if isinstance(operand, Pointer):
+                    self.require_tracked(operand)
         match each.opcode, operands:
             case "alloca", _:
                 return self.join(build.constant(0, DType.I32), build.truth(False), reach)

@@ -46,6 +46,8 @@ class Situation:
     """For each pointer that is an argument, a global, a local array or loaded."""
     codes: tuple[int, ...]
     """For each space, the code of a pointer to its start. Null is 0."""
+    fences: tuple[int | None, ...]
+    """For each space, the offset beyond which its pointers into untracked memory lie, if it has any."""
     narrow: frozenset[str]
     """The 64-bit arguments whose values fit in 32 bits."""
 
@@ -62,6 +64,7 @@ class _Access:
 class Space:
     name: str
     first_code: int
+    fence: int | None
     unit: int = 0
     """The bytes between the pointers of consecutive codes, or 0 if memory holds no pointer to this space."""
     grain: Type | None = None
@@ -75,7 +78,7 @@ class Layout:
         self._points_to = PointsTo(function, {name: reach.targets for name, reach in situation.sources})
         self._definitions = {each.result: each for each in function.instructions()}
         names = {reach.space: self._source_name(name) for name, reach in reversed(situation.sources)}
-        self.spaces = [Space(names[index], code) for index, code in enumerate(situation.codes)]
+        self.spaces = [Space(names[index], code, situation.fences[index]) for index, code in enumerate(situation.codes)]
         self.elements: dict[Instruction, Type] = {}
         """What each `memcpy`, `memmove` and `memset` moves at a time."""
         self._accesses: dict[int | None, list[_Access]] = defaultdict(list)

@@ -17,9 +17,12 @@ from tilewright.frontends.c.code import POINTER, Function, Instruction
 from tilewright.frontends.c.layout import Layout, Reach
 from tilewright.frontends.c.pointers import NULL, Offsets, PointsTo, Targets
 from tilewright.ir.dtypes import Array
+from tilewright.ir.index import ceil_div
 
 _SLACK = 1 << 12
 """Unused codes on either side of a space's own, for pointers that stray a little outside it."""
+_GAP = 1 << 20
+"""Bytes between a space's allocations and the places that stand for its pointers into untracked memory."""
 _UNREAD = -1
 """Fills the words of a lane of pointers that no load reaches."""
 
@@ -38,7 +41,8 @@ class _Allocation:
     address: int | None
     """None for a local array of the function."""
     size: int
-    known: bool = True
+    tracked: bool = True
+    """If not, it stands for one address whose allocation the host does not know, and it has no bytes."""
     space: int = 0
     place: int = 0
     """Its offset in the space."""
@@ -65,7 +69,10 @@ class CallMemory:
         self.codes, end = [0] * len(self._spaces), 0
         for index in sorted(space for space in held if space is not None):
             self.codes[index] = end + _SLACK
-            end += self._size(index) + 2 * _SLACK
+            end += self._spaces[index][-1].place + self._spaces[index][-1].size + 2 * _SLACK
+        self.fences = tuple(
+            None if group[-1].tracked else self._size(index) + _GAP // 2 for index, group in enumerate(self._spaces)
+        )
         self._lanes: list[tuple[int, Array, Array, bool]] = []
 
     def _resolve(self, address: int) -> tuple[int, Offsets]:
@@ -75,7 +82,7 @@ class CallMemory:
         start, size = found or (address, 0)
         if start not in self._by_address:
             self._by_address[start] = len(self._allocations)
-            self._allocations.append(_Allocation(start, size, known=found is not None))
+            self._allocations.append(_Allocation(start, size, tracked=found is not None))
         return self._by_address[start], Offsets(address - start)
 
     def _data(self, allocation: _Allocation) -> Array:
@@ -113,15 +120,20 @@ class CallMemory:
         for index, allocation in enumerate(self._allocations):
             groups.setdefault(leader(index), []).append(allocation)
         for space, group in enumerate(groups.values()):
+            group.sort(key=lambda allocation: not allocation.tracked)
             # Allocations of one size then lie a whole number of that size apart, which keeps their fields apart.
             unit, place = math.lcm(8, math.gcd(*(each.size for each in group)) or 8), 0
-            for allocation in group:
+            tracked = sum(allocation.tracked for allocation in group)
+            for allocation in group[:tracked]:
                 allocation.space, allocation.place = space, place
                 place += (allocation.size // unit + 1) * unit
+            step = unit if unit * (len(group) - tracked) < 1 << 29 else 8  # Offsets have 32 bits.
+            for number, allocation in enumerate(group[tracked:]):
+                allocation.space, allocation.place = space, place + ceil_div(_GAP, unit) * unit + number * step
         return list(groups.values())
 
     def _size(self, space: int) -> int:
-        return self._spaces[space][-1].place + self._spaces[space][-1].size
+        return next((each.place + each.size for each in reversed(self._spaces[space]) if each.tracked), 0)
 
     def _reach(self, targets: Targets) -> Reach:
         found = [(self._allocations[target], offsets) for target, offsets in targets.items() if target != NULL]
@@ -133,7 +145,7 @@ class CallMemory:
         """An array for each lane. They are copies, until `write_back`."""
         arrays = {}
         for index, space in enumerate(layout.spaces):
-            if space.lanes and not any(each.known for each in self._spaces[index]):
+            if space.lanes and not self._spaces[index][0].tracked:
                 raise UnsupportedError(
                     f"`{next(iter(space.lanes.values()))}` does not point into any live allocation",
                     self._function.location,
