@@ -11,7 +11,7 @@ from benchmarks.random_c import agrees
 from tilewright.cgra.mapper import Search
 from tilewright.cgra.mapping import CgraPlan
 from tilewright.cgra.target import CgraTarget
-from tilewright.diagnostics import CheckError, KernelError, UnsupportedError
+from tilewright.diagnostics import CheckError, KernelError, TilewrightError, UnsupportedError
 from tilewright.machine.files import load_fabric
 
 pytestmark = pytest.mark.usefixtures("compilers")
@@ -135,3 +135,20 @@ def test_a_pinned_plan_is_checked_and_simulated(program):
     plan["mappings"][0]["nodes"][0][1] += 1
     with pytest.raises(CheckError, match="is illegal"):
         Recorder(CgraTarget(fabric, plan=CgraPlan.model_validate(plan))).matches_gcc(source)
+
+
+def test_a_loop_that_cannot_repeat_takes_no_mapping(run):
+    result = run("while (n < 0) a[0]++; for (int i = 0; i < n; i++) c[i] = a[i];")
+    assert len(result.plan["mappings"]) == 1
+
+
+def test_a_plan_may_leave_out_an_idle_loop_which_must_still_end(program, monkeypatch):
+    code, fabric = "for (int i = 0; i < n; i++) { %s c[i] = a[i] + 1; }", load_fabric("fusion")
+    first = Recorder(CgraTarget(fabric))
+    assert first.matches_gcc(program(code % ""))
+    target = CgraTarget(fabric, plan=CgraPlan.model_validate(first.results[0].plan))
+    assert (again := Recorder(target)).matches_gcc(program(code % "for (int x = b[i]; x > 1;) x >>= 1;"))
+    assert again.results[0].cycles == first.results[0].cycles
+    monkeypatch.setenv("TILEWRIGHT_PATIENCE", "0.05")
+    with pytest.raises(TilewrightError, match="has not ended"):
+        on_device(program(code % "while (b[i] > 1);"), Recorder(target))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilewright.cgra.backend import Backend, Piece
 from tilewright.cgra.features import Features
-from tilewright.cgra.loops.lift import Nest, lift
+from tilewright.cgra.loops.lift import Nest
 from tilewright.cgra.loops.nest import Body, Loop, statements
 from tilewright.cgra.loops.text import format_nest
 from tilewright.cgra.loops.values import constant
@@ -30,9 +30,8 @@ class Compiled:
 
 
 def compile_launch(
-    launch: Launch, netlist: Netlist, search: Search, features: Features, plan: CgraPlan | None, *, reassociates: bool
+    launch: Launch, nest: Nest, netlist: Netlist, search: Search, features: Features, plan: CgraPlan | None
 ) -> Compiled:
-    nest = lift(launch, reassociates=reassociates)
     backend = Backend(netlist, search, launch.kernel.name, launch.kernel.location)
     known = {value: constant(launch.scalars[name], value.dtype) for name, value in nest.scalars.items()}
     return compile_pieces(nest, Tuner(backend, features, known).pieces(nest.body), backend, plan)

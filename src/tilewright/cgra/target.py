@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 from tilewright.cgra.compiler import Compiled, compile_launch
 from tilewright.cgra.emit import emit
 from tilewright.cgra.features import EVERY_FEATURE, Features
+from tilewright.cgra.loops.lift import lift
 from tilewright.cgra.mapper import Search
 from tilewright.cgra.mapping import CgraPlan
 from tilewright.cgra.netlist import Netlist, netlist_of
 from tilewright.cgra.report import result_of
 from tilewright.cgra.sim.runs import Run, simulate
 from tilewright.cgra.sim.tables import Tables
+from tilewright.diagnostics import CheckError, PlanError
 from tilewright.documents import FORMAT
 from tilewright.ir.launch import Launch
 from tilewright.machine.fabric import Fabric
@@ -49,8 +52,20 @@ class CgraTarget:
         netlist = netlist_of(self.fabric)
         features = frozenset(self.plan.features) if self.plan else self.features
         reassociates = self.reassociates or launch.stage is not None
-        compiled = compile_launch(launch, netlist, self.search, features, self.plan, reassociates=reassociates)
-        return CgraExecutable(netlist, compiled, features)
+
+        def compiled(plan: CgraPlan | None, *, loops_end: bool = False) -> Compiled:
+            nest = lift(launch, reassociates=reassociates, loops_end=loops_end)
+            return compile_launch(launch, nest, netlist, self.search, features, plan)
+
+        try:
+            return CgraExecutable(netlist, compiled(self.plan), features)
+        except (PlanError, CheckError):
+            # A plan may leave out the `while` loops whose results nothing needs.
+            with suppress(PlanError, CheckError):
+                if self.plan:
+                    shorter, whole = compiled(self.plan, loops_end=True), compiled(None)
+                    return CgraExecutable(netlist, shorter, features, CgraExecutable(netlist, whole, features))
+            raise
 
     def estimated_seconds(self, launch: Launch) -> float:
         return self.compile(launch).run(launch, Effects.NONE).seconds
@@ -61,6 +76,8 @@ class CgraExecutable:
     netlist: Netlist
     compiled: Compiled
     features: Features
+    whole: CgraExecutable | None = None
+    """The program with the loops that a plan left out. It runs first, untimed, to show that they end."""
 
     @cached_property
     def plan(self) -> dict[str, Any]:
@@ -75,6 +92,8 @@ class CgraExecutable:
         return simulate(self._tables, self.compiled.nest, launch, events)
 
     def run(self, launch: Launch, effects: Effects) -> Result:
+        if self.whole:
+            self.whole.simulate(launch)
         done = self.simulate(launch)
         for memory, own in zip(launch.memories, self.compiled.nest.memories, strict=True):
             wanted = effects is Effects.ALL or (effects is Effects.INTEGERS and not memory.dtype.is_float)

@@ -41,8 +41,9 @@ class Nest:
     assertions: list[tuple[str, Location | None]] = field(default_factory=list)
 
 
-def lift(launch: Launch, *, reassociates: bool) -> Nest:
-    lifter, parameters = _Lifter(launch, reassociates), launch.kernel.op.arguments
+def lift(launch: Launch, *, reassociates: bool, loops_end: bool = False) -> Nest:
+    """With `loops_end`, a `while` is taken to end, and so goes if nothing needs its results."""
+    lifter, parameters = _Lifter(launch, reassociates, loops_end), launch.kernel.op.arguments
     nest = lifter.nest
     for name, number in launch.scalars.items():
         dtype = dtype_of(parameters[name])
@@ -64,9 +65,9 @@ def lift(launch: Launch, *, reassociates: bool) -> Nest:
 
 
 class _Lifter(Emitter):
-    def __init__(self, launch: Launch, reassociates: bool) -> None:
+    def __init__(self, launch: Launch, reassociates: bool, loops_end: bool) -> None:
         super().__init__()
-        self.nest, self.grid, self.reassociates = Nest(), launch.grid, reassociates
+        self.nest, self.grid, self.reassociates, self.loops_end = Nest(), launch.grid, reassociates, loops_end
         self.programs = [counter_for(word(n, DType.I64)) if n != 1 else ZERO for n in launch.grid]
         self.values: dict[SSAValue, Item] = {}
         self.buffers: dict[SSAValue, tuple[Memory, int]] = {}
@@ -218,6 +219,7 @@ class _Lifter(Emitter):
         carries = tuple(map(Carry, *map(_scalars, (held, initials, nexts, finals, results))))
         loop = Loop(counter, trips, carries, tuple(self.body), name, self.location, guard, proceed)
         loop, known = close_inductions(replace(loop, reassociates=self.reassociates))
+        loop = replace(loop, may_not_end=not (self.loops_end or trips or loop.proceed is FALSE))
         self.body, self.guard = outer, guard
         if guard is FALSE or (trips and trips.number == 0):
             return initials

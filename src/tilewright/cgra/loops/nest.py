@@ -119,6 +119,8 @@ class Loop:
     location: Location | None
     guard: Value = TRUE
     proceed: Value = TRUE
+    may_not_end: bool = False
+    """If so, it runs even where nothing needs its results, so that an endless one is diagnosed."""
     alternates: bool = False
     """Whether the host runs it, and gives the array each trip's work in parts."""
     reassociates: bool = False
@@ -287,7 +289,7 @@ def _needed(body: Sequence[Statement], live: set[Value]) -> Body:
         if isinstance(each, Loop):
             wanted = [carry for carry in each.carries if not live.isdisjoint((carry.variable, carry.result))]
             each = replace(each, body=_needed(each.body, live), carries=tuple(wanted))
-            if not each.carries and (each.guard is FALSE or not (each.body or each.trips is None)):
+            if not each.carries and (each.guard is FALSE or not (each.body or each.may_not_end)):
                 continue
         if isinstance(each, Pipeline):
             kept.append(_needed_part(each, live))
