@@ -95,6 +95,21 @@ def test_the_edges_of_operators():
     compare(edges, special, torch.tensor([-7, 0, 50, 100], dtype=torch.int8), torch.randn(1, 2, 3, 6))
 
 
+def test_hyperbolic_functions_last_as_long_as_their_results():
+    x = torch.tensor([0, 1e-5, 0.5, 3, 79.9, 80.1, 88.9, 89.4, 89.5, 3e38, torch.inf, torch.nan])
+    compare(lambda x: (x.sinh(), x.cosh(), x.acosh(), x.asinh()), torch.cat([x, -x]))
+
+
+def test_integer_ranges_with_fractional_bounds():
+    def ranges(x):
+        steps = (0.5, 5.5, 1.5), (-2.5, 3.2, 1.0), (5.7, -1.2, -2.5)
+        counts = (0.5, 5.5, 4), (-2.7, 3.9, 7), (0.9, 0.9, 1), (-7, 100, 12), (2**24 + 1, 2**25 + 9, 9)
+        calls = [(torch.arange, each) for each in steps] + [(torch.linspace, each) for each in counts]
+        return [x + make(*bounds, dtype=dtype) for make, bounds in calls for dtype in (torch.int32, torch.int64)]
+
+    compare(ranges, torch.tensor([0]), tolerance=0)
+
+
 def test_layers_that_pytorch_spells_with_strides():
     model = nn.Sequential(nn.GroupNorm(2, 4), nn.Conv2d(4, 6, 1), nn.AdaptiveAvgPool2d(1))
     model[0].weight.normal_(), model[0].bias.normal_()
@@ -180,6 +195,27 @@ def test_an_emitted_decoder_keeps_its_cache_on_ttsim(tmp_path):
     assert process.returncode == 0, process.stdout[-3000:]
     for token, path in zip(tokens, outputs, strict=True):
         np.testing.assert_allclose(np.load(path)["output0"], theirs(torch.tensor([token])), atol=5e-3)
+
+
+@pytest.mark.vendor
+def test_an_emitted_model_gives_the_outputs_that_no_kernel_writes(tmp_path):
+    def step(x, unread, total):
+        before, doubled = total.clone(), x * 2
+        total.add_(x)
+        return doubled, doubled.clone(), x.clone(), unread.clone(), torch.arange(3).bfloat16(), before
+
+    total = torch.ones(32)
+    with serving_models(Run(Settings("wormhole", top_k=1), emit=tmp_path / "out")):
+        torch.compile(step, backend="tilewright", fullgraph=True)(torch.zeros(32), torch.tensor([1, 2]), total)
+    np.savez(given := tmp_path / "in.npz", x=(x := torch.arange(32.0)), unread=(unread := torch.tensor([7, 2**40])))
+    outputs = [tmp_path / "first.npz", tmp_path / "second.npz"]
+    process = run_script(
+        "ttsim", "wormhole", tmp_path / "out/model.py", "--inputs", given, given, "--outputs", *outputs
+    )
+    assert process.returncode == 0, process.stdout[-3000:]
+    for path in outputs:
+        expected = {f"output{number}": each.tolist() for number, each in enumerate(step(x, unread, total))}
+        assert {name: array.tolist() for name, array in np.load(path).items()} == expected
 
 
 def test_an_input_that_is_read_before_it_is_updated_keeps_its_old_value():

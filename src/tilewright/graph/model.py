@@ -23,7 +23,7 @@ from tilewright.graph.residence import keep_on_chip
 from tilewright.graph.siblings import joined_products
 from tilewright.graph.state import patches
 from tilewright.ir.dtypes import Array
-from tilewright.ir.launch import Device, Kernel, Launch, Stage
+from tilewright.ir.launch import Copy, Device, Kernel, Launch, Stage
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Model:
     ) -> None:
         self.outputs, self._names = outputs, names or [f"output{number}" for number in range(len(outputs))]
         self.buffers: dict[Node, Buffer] = {}
+        self._copies: dict[str, Copy] = {}
         self._state = {new: old for new, old in (state or {}).items() if new.formula and not new.is_constant}
         nodes = ancestors(outputs, operands_of)
         formulas = position_masks(nodes) | patches(nodes, outputs, self._state) if style.tile > 1 else {}
@@ -98,6 +99,7 @@ class Model:
                 reserved_bytes=(others[number] // grain + 1) * grain if kept else 0,
                 tensors={name: {"key": keys[b], **self._describe(b, keys)} for name, b in buffers.items()},
                 tiled=frozenset(name for name, buffer in buffers.items() if buffer in shared or buffer.is_gathered),
+                copies=self._copies,
             )
 
     def _describe(self, buffer: Buffer, keys: Mapping[Buffer, str]) -> dict[str, Any]:
@@ -111,6 +113,7 @@ class Model:
 
     def run(self, device: Device, inputs: Mapping[Node, Array]) -> list[Array]:
         self._check_indices(inputs)
+        self._copies.update(self._unwritten(inputs))
         arrays = {buffer: buffer.pack(inputs[node]) for node, buffer in self.buffers.items() if node in inputs}
         last_use = {buffer: step for step in self.steps for buffer in step.buffers.values()}
         for step in self.steps:
@@ -131,6 +134,16 @@ class Model:
             else contents_of(node, inputs).copy()
             for node in self.outputs
         ]
+
+    def _unwritten(self, inputs: Mapping[Node, Array]) -> Iterator[tuple[str, Copy]]:
+        first: dict[Node, str] = {}
+        for node, name in zip(self.outputs, self._names, strict=False):
+            if first.setdefault(node, name) != name:
+                yield name, Copy("output", first[node])
+            elif node.is_constant:
+                yield name, Copy("constant", contents=contents_of(node))
+            elif not node.formula:
+                yield name, Copy("input", node.layer.name, inputs[node])
 
     def _check_indices(self, inputs: Mapping[Node, Array]) -> None:
         for node, indices, allowed in self._lookups:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -118,6 +118,16 @@ class _Span:
 
 
 @dataclass(frozen=True, slots=True)
+class Copy:
+    """An output of a model that no kernel writes: a constant, or the same as an input or an earlier output."""
+
+    of: Literal["constant", "input", "output"]
+    source: str = ""
+    contents: Array | None = None
+    """Those of the constant, or of the input in the run that is under way."""
+
+
+@dataclass(frozen=True, slots=True)
 class Stage:
     """A launch's place in a whole model."""
 
@@ -132,6 +142,8 @@ class Stage:
     """For each parameter, which of the model's tensors it is, and how that is laid out."""
     tiled: frozenset[str] = frozenset()
     """The parameters whose tiles are fixed, as they must be if other launches use them too."""
+    copies: Mapping[str, Copy] = field(default_factory=dict)
+    """By name, the model's outputs that no stage writes."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tilewright.documents import FORMAT
 from tilewright.files import write_file, write_folder
+from tilewright.ir.dtypes import Array
 from tilewright.ir.launch import Launch, Stage
 from tilewright.pipeline.program import Program
 from tilewright.pipeline.timings import RUNNER_UP, forget_runners_up
@@ -52,7 +53,20 @@ class Emitter:
             {"folder": folder, "tensors": {name: tensor["key"] for name, tensor in stage.tensors.items()}}
             for folder, stage in self._stages
         ]
-        text = json.dumps({"format": FORMAT, "tensors": tensors, "steps": steps})
-        write_file(self.directory / (f"model-{first:03}.json" if first else "model.json"), text + "\n")
+        manifest, copies = (
+            self.directory / (f"model-{first:03}.json" if first else "model.json"),
+            self._stages[0][1].copies,
+        )
+        arrays = (each.contents for each in copies.values())
+        if contents := {str(place): _portable(array) for place, array in enumerate(arrays) if array is not None}:
+            write_file(manifest.with_suffix(".npz"), contents)
+        listed = [{"name": name, "of": each.of, "source": each.source} for name, each in copies.items()]
+        text = json.dumps({"format": FORMAT, "tensors": tensors, "steps": steps, "copies": listed})
+        write_file(manifest, text + "\n")
         script = files("tilewright.pipeline").joinpath("support/model.py.in").read_text()
         write_folder(self.directory, {"model.py": script})
+
+
+def _portable(array: Array) -> Array:
+    """The floats that plain NumPy lacks travel as float32."""
+    return array.astype("float32") if array.dtype.name.startswith(("bfloat", "float8")) else array

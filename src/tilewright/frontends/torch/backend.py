@@ -6,7 +6,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,16 @@ def _decompositions() -> dict[Any, Any]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER.split()])
     table = {**core_aten_decompositions(), **further}
     ours = {*OPERATORS, *ELEMENTWISE} - {"arange"}
+    linspace = torch.ops.aten.linspace.default
+    table[linspace] = partial(_linspace, table[linspace])
     return {op: rule for op, rule in table.items() if op.overloadpacket.__name__ not in ours}
+
+
+def _linspace(rule: Callable[..., Any], start: float, end: float, steps: int, *, dtype: Any = None, **rest: Any) -> Any:
+    """For integers, PyTorch's kernel truncates the ends and works in doubles, and its decomposition does neither."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return rule(start, end, steps, dtype=dtype, **rest)
+    return rule(torch.sym_int(start), torch.sym_int(end), steps, dtype=torch.float64, **rest).to(dtype)
 
 
 def compile_module(module: Any, examples: Sequence[Any], machine: Machine) -> Any:

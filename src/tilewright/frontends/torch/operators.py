@@ -112,8 +112,13 @@ def _power(x: Node | float, exponent: Node | float, *, result: DType) -> Node:
 
 
 def _arange(start: float, end: float, step: float = 1, *, result: DType, **_: Any) -> Node:
-    exact = result if result.is_float or all(isinstance(each, int) for each in (start, step)) else DType.F64
-    return shapes.arange(start, step, math.ceil((end - start) / step), exact)
+    """For integers, PyTorch truncates the start and the step. Only for int64 does it do that before it counts."""
+    if result is DType.I64:
+        start, end, step = map(int, (start, end, step))
+    count = math.ceil((end - start) / step)
+    if not result.is_float:
+        start, step = int(start), int(step)
+    return shapes.arange(start, step, count, result)
 
 
 def _expand(x: Node, sizes: Ints, implicit: bool = False) -> Node:

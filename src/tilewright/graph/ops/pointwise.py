@@ -127,6 +127,12 @@ def _asinh(x: Term) -> Term:
     return sign(x) * select(size > 1e9, log(size) + math.log(2), log1p(size + x * x / (1 + sqrt(1 + x * x))))
 
 
+def _half_exp(x: Term) -> Term:
+    """`exp(|x|) / 2`, which is finite for a little longer than `exp(|x|)` is."""
+    root = exp(0.5 * absolute(x))
+    return 0.5 * root * root
+
+
 def _if_float(primitive: str) -> Function:
     return lambda x: apply(primitive, x) if x.dtype.is_float else x
 
@@ -156,10 +162,10 @@ FUNCTIONS: dict[str, Function] = {
     "tan": lambda x: apply("sin", x) / apply("cos", x),
     "asin": _asin,
     "acos": lambda x: 2 * apply("atan", sqrt((1 - x) / (1 + x))),
-    "sinh": lambda x: 0.5 * (expm1(x) - expm1(-x)),
-    "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
+    "sinh": lambda x: select(absolute(x) > 80, sign(x) * _half_exp(x), 0.5 * (expm1(x) - expm1(-x))),
+    "cosh": lambda x: (half := _half_exp(x)) + 0.25 / half,
     "asinh": _asinh,
-    "acosh": lambda x: log(x + sqrt(x - 1) * sqrt(x + 1)),
+    "acosh": lambda x: select(x > 1e9, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))),
     "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
     "isnan": lambda x: apply("ne", x, x),
     "isinf": lambda x: equal(absolute(x), math.inf) if x.dtype.is_float else const(False, DType.BOOL),
