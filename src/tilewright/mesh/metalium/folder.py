@@ -12,6 +12,7 @@ import numpy as np
 
 from tilewright.files import Content, write_folder
 from tilewright.ir.dtypes import Array, DType
+from tilewright.ir.index import ceil_div
 from tilewright.ir.launch import Launch, Memory, Tensor
 from tilewright.machine.formats import TILE
 from tilewright.machine.mesh import Mesh
@@ -143,7 +144,7 @@ def _tensor(tensor: DeviceTensor, machine: Mesh) -> dict[str, object]:
 def _holders(tensor: DeviceTensor, machine: Mesh) -> list[tuple[int, int, int]]:
     """The cores or banks that hold the shards, as rectangles at the left edge: first row, width and height."""
     assert tensor.shard
-    rows, columns = (-(-pages // shard) for pages, shard in zip(tensor.page_grid, tensor.shard, strict=True))
+    rows, columns = (ceil_div(pages, shard) for pages, shard in zip(tensor.page_grid, tensor.shard, strict=True))
     if tensor.layout is Layout.L1_BLOCK:
         return [(0, columns, rows)]
     width = machine.grid[0] if tensor.layout.in_l1 else rows * columns

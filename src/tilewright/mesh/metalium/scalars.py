@@ -55,13 +55,15 @@ class _ScalarPrinter:
         self.out, self.scope = out, scope
         self.values: dict[str, _Value] = {}
         self.memories: dict[Fetch | Deposit, str] = {}
-        self.lines: Fetch | Deposit | None = None
+        self.by_lines: Fetch | Deposit | None = None
+        """The access that moves a row of a face at a time, if there is one."""
         self._row = "", Expr(), Expr()
+        """The block, row and column that it moves from or to."""
         self.carried: dict[Accumulate, list[_Value]] = {}
 
     def print(self, code: ScalarCode) -> None:
         self._declare_state(code)
-        self.lines = lines = next((step for step in self.memories if step.by_lines), None)
+        self.by_lines = lines = next((step for step in self.memories if step.by_lines), None)
         heads = []
         for counter, count in ((ROW, code.rows), (COLUMN, code.columns)):
             limit, declaration = self.scope.spell(count), self.scope.define(counter, (0, self.scope.range(count)[1]))
@@ -99,7 +101,7 @@ class _ScalarPrinter:
     def _steps(self, steps: Iterable[Step]) -> None:
         for step in steps:
             match step:
-                case _ if self.lines and self._line(step, self.lines):
+                case _ if self.by_lines and self._line(step, self.by_lines):
                     pass
                 case Accumulate():
                     self._accumulate(step)

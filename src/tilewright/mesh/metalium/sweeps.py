@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -110,12 +110,14 @@ class _SweepPrinter:
 
     @contextmanager
     def _each_tile(self) -> Iterator[tuple[Expr, Expr]]:
-        with ExitStack() as stack:
-            row = stack.enter_context(self._loop(_ROW, self.sweep.height))
-            yield row, stack.enter_context(self._loop(_COLUMN, self.sweep.width))
+        with self._loop(_ROW, self.sweep.height) as row, self._loop(_COLUMN, self.sweep.width) as column:
+            yield row, column
+
+    def _in_block(self, place: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+        return self.corner[0] + place[0], self.corner[1] + place[1]
 
     def _in_buffer(self, tiles: Tiles, place: tuple[Expr, Expr]) -> str:
-        row, column = (corner + within for corner, within in zip(self.corner, place, strict=True))
+        row, column = self._in_block(place)
         return self.scope.spell(tiles.base + row * tiles.row_pitch + column * tiles.column_pitch)
 
     def _in_register(self, register: int, place: tuple[Expr, Expr]) -> str:
@@ -207,7 +209,7 @@ class _SweepPrinter:
                 return f"MATH(tw::spread_{direction}({tile}))"
             case Mask(_, down, across, bound, value):
                 out.include("tw_vector.h")
-                row, column = (corner + within for corner, within in zip(self.corner, place, strict=True))
+                row, column = self._in_block(place)
                 room = self.scope.spell(bound - (row * down + column * across) * TILE)
                 return f"MATH((tw::mask<{down}, {across}>({tile}, {room}, {to_float32(value).view(np.uint32):#010x})))"
             case Collapse(_, primitive, direction, dtype):
