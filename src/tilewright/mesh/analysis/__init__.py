@@ -90,6 +90,8 @@ def _vectorize(launch: Launch, reading: Reading) -> Choice:
     trips = lifter.unordered & set(nest.extents)
     if reading.sum_atomics:
         nest = ordering.sum_atomics(nest)
+    if trips and ordering.reorders_atomics(nest, trips):
+        return _vectorize(launch, replace(reading, parallel_loops=False))
     tangled = reading.tangled | ordering.overlapping_memories(nest, trips)
     nest = _normalize(ordering.freeze_lanes(nest, tangled))
     tangled |= ordering.revisited_memories(nest, lifter.repeating)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.ir.index import Call, Expr, call, ceil_div
+from tilewright.ir.index import Call, Expr, call, ceil_div, less
 from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.nest import Nest, Node
@@ -62,23 +62,31 @@ def _starts_dimension(nest: Nest, axis: str) -> bool:
     return False
 
 
-def split_axis(nest: Nest, axis: str, size: int, walk: Callable[[Node], Node] | None = None) -> tuple[Nest, str]:
-    """Before: `x[i]`. After: `x[size * outer + i]`. Returns the outer axis too."""
-    outer, extent = f"{axis}_by{size}", nest.extents[axis]
+def outer_axis(axis: str, size: int) -> str:
+    return f"{axis}_by{size}"
+
+
+def split_axis(nest: Nest, axis: str, size: int, walk: Callable[[Node], Node] | None = None) -> Nest:
+    """Before: `x[i]`. After: `x[size * outer + i]`."""
+    outer, extent = outer_axis(axis, size), nest.extents[axis]
     assert extent % size == 0 or axis not in nest.bound or walk
     guard = Expr.of(axis) - extent
 
     def guarded(node: Node) -> Node:
         if isinstance(node, n.Load) and axis in node.free:
             return node.but(assumed=(*node.assumed, guard))
-        return node.but(guards=(*node.guards, guard)) if isinstance(node, n.Store) and axis in node.free else node
+        if isinstance(node, n.Store | n.Message) and axis in node.free:
+            return node.but(guards=(*node.guards, guard))
+        if isinstance(node, n.Loop) and node.defines and axis in node.steering:
+            return node.but(count=node.count * less(guard, 0))  # Beyond the end, garbage would steer it.
+        return node
 
     nest = nest.rewrite(guarded) if extent % size else nest
     extents = {**nest.extents, outer: ceil_div(extent, size), axis: size}
     lanes = nest.lanes | {outer} if axis in nest.lanes else nest.lanes
     frozen = nest.frozen | {outer} if axis in nest.frozen else nest.frozen
     nest = replace(nest, extents=extents, lanes=lanes, frozen=frozen)
-    return simplify(nest, {axis: Expr.of(outer) * size + Expr.of(axis)}, walk=walk), outer
+    return simplify(nest, {axis: Expr.of(outer) * size + Expr.of(axis)}, walk=walk)
 
 
 def can_split(nest: Nest, axis: str, size: int) -> bool:
@@ -90,7 +98,7 @@ def can_split(nest: Nest, axis: str, size: int) -> bool:
 def split_divisions(nest: Nest) -> Nest:
     """Before: `x[i // 8], y[i % 8]`. After: `x[outer], y[i]`."""
     while found := _division(nest):
-        nest, _ = split_axis(nest, *found)
+        nest = split_axis(nest, *found)
     return nest
 
 

@@ -26,11 +26,9 @@ def extremum_with_index(combined: tuple[Node, ...]) -> str | None:
             return f"{node.primitive}({' '.join(map(spell, node.operands))})"
         return "aibj"[node.number % 4] if isinstance(node, n.Parameter) else "?"
 
+    spelt = [*map(spell, combined)] if len(n.reachable(combined)) < 16 else []  # Text repeats what is shared.
     for primitive, wins in (("max", "gt"), ("min", "lt")):
         keeps = f"or({wins}(a b) and(eq(a b) lt(i j)))"
-        if len(n.reachable(combined)) < 16 and [*map(spell, combined)] == [
-            f"select({keeps} a b)",
-            f"select({keeps} i j)",
-        ]:
+        if spelt == [f"select({keeps} a b)", f"select({keeps} i j)"]:
             return primitive
     return None

@@ -135,11 +135,18 @@ class Indices:
             if (found := self.read(operand, at, define=define, address=address)) is None:
                 return None
             operands.append(found)
+        if name in ("div", "rem") and not define and self._may_wrap(operands[0], dtype):
+            return None
         result = self._apply(op, name, operands)
         if result is None or (address and dtype is not DType.BOOL and dtype.numpy.itemsize >= 4):
             return result
         low, high = result.range({variable: self.plausible[variable] for variable in result.variables})
         return result if dtype.limits[0] <= low and high <= dtype.limits[1] else None
+
+    def _may_wrap(self, value: Expr, dtype: DType) -> bool:
+        """Whether it has a multiple of data or of an argument that may overflow, as in `(seed * 5 + i) % n`."""
+        multiples = (Expr(0, (term,)).range(self.ranges) for term in value.terms if abs(term[1]) > 1)
+        return any(low < dtype.limits[0] or high > dtype.limits[1] for low, high in multiples)
 
     def _apply(self, op: Operation, name: str, operands: list[Expr]) -> Expr | None:
         ranges, a, b = self.ranges, operands[0], operands[-1]

@@ -32,6 +32,7 @@ MAX_VARIABLES = 60
 TOO_WIDE = -(2**31)
 """What a variable holds in place of a 64-bit value that does not fit it."""
 _RUNTIME_TYPES = (DType.I32, DType.F32)
+_PROGRAM_IDS = tuple(Expr.of(f"pid{axis}") for axis in range(3))
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ class Lifter:
         return isinstance(op, tw.AssertOp | tw.PrintOp | MeetOp)
 
     def _meet(self, op: MeetOp) -> Node:
-        count, core = self.indices.read(op.count, define=False), (Expr.of("pid0"), Expr.of("pid1"))
+        count, core = self.indices.read(op.count, define=False), _PROGRAM_IDS[:2]
         assert count is not None
         parts = count, core, op.rectangle.get_values(), next(self._numbers)
         return n.Meet(*parts, dtype=DType.BOOL, location=location_of(op))
@@ -197,21 +198,12 @@ class Lifter:
     def _messages(self, op: tw.AssertOp | tw.PrintOp) -> Iterator[Node]:
         for number, value in enumerate(op.operands or [None]):
             at, when = self._point(op) if value else (), self._predicate(op.parent)
-            places = [n.Index(index, dtype=DType.I32) for index in (*map(Expr.of, ("pid0", "pid1", "pid2")), *at)]
+            places = [n.Index(index, dtype=DType.I32) for index in (*_PROGRAM_IDS, *at)]
             text, shown = describe(op, number, self.node(value, at) if value else None, len(at))
             if fails := isinstance(op, tw.AssertOp):
                 when &= self._condition(op.operands[0], at, holds=False)
-            where, defines = location_of(op), tuple(self._defines)
-            yield n.Message(
-                text,
-                (*places, *shown),
-                when.guards,
-                when.mask,
-                fails,
-                dtype=DType.BOOL,
-                location=where,
-                defines=defines,
-            )
+            parts = text, (*places, *shown), when.guards, when.mask, fails
+            yield n.Message(*parts, dtype=DType.BOOL, location=location_of(op), defines=tuple(self._defines))
 
     def _predicate(self, block: Block | None) -> _Predicate:
         """When a block runs."""
@@ -264,8 +256,8 @@ class Lifter:
             self.repeating.add(store.order)
         if isinstance(op, tw.StoreOp):
             # Where cores meet, each makes its own stores, since it may read them back with no barrier between.
-            return store.but(repeats=(Expr.of("pid0"), Expr.of("pid1"))) if self.reading.meets else store
-        repeats = (*map(Expr.of, ("pid0", "pid1", "pid2")), *outer.trips, *at)
+            return store.but(repeats=_PROGRAM_IDS[:2]) if self.reading.meets else store
+        repeats = (*_PROGRAM_IDS, *outer.trips, *at)
         return store.but(
             primitive=op.primitive.data, repeats=repeats, expected=op.expected and self.node(op.expected, at)
         )
@@ -288,12 +280,14 @@ class Lifter:
         start, stop, step = (self.indices.read(v, define=True, address=True) or Expr() for v in op.operands[:3])
         ranges = self.indices.ranges
         sign = -1 if step.range(ranges)[1] < 0 else 1
-        count = call("max", call("div", (stop - start + step) * sign - 1, step * sign, ranges=ranges), 0, ranges=ranges)
+        turns = less(step * sign, 0, ranges)  # Only the run may tell which way it goes.
+        distance = (stop - start + step) * sign - 1 + 2 * turns
+        count = call("max", call("div", distance, step * sign, ranges=ranges), 0, ranges=ranges)
         trip = self._declare(counter, max(min(count.range(ranges)[1], UNKNOWN_TRIPS), 1))
         if not count.variables <= self.extents.keys():
             self.indices.plausible[counter] = (0, 1)
         self.indices.known[op.body.block.args[0]] = start + step * trip
-        return count, (start + step * trip - stop) * sign
+        return count, (start + step * trip - stop) * sign if turns.is_constant else trip - count
 
     def _as_axis(self, op: tw.ForOp) -> tuple[Node, ...] | None:
         """The effects of a loop whose counter becomes an axis, if it can."""
@@ -305,19 +299,26 @@ class Lifter:
         _, running = self._trips(op, counter)
         if self.extents[counter] > _MOST_PARALLEL_TRIPS:
             return None
-        self._predicates[op.body.block] = self._predicate(op.parent) & _Predicate(
-            (running,), (), (Expr.of(counter),), True
-        )
+        inside = _Predicate(guards=(running,), trips=(Expr.of(counter),), in_loop=True)
+        self._predicates[op.body.block] = self._predicate(op.parent) & inside
         self.unordered.add(counter)
         return self._effects(op.body.block)
+
+    def _only_when(self, count: Expr, when: _Predicate) -> Expr:
+        """No trips on a path that is not taken, where the bounds may be garbage."""
+        bounds = n.Index(count, dtype=DType.I32, defines=tuple(self._defines))
+        for guard in when.guards:
+            count = count * less(guard, 0, self.indices.ranges)
+        # A mask that varies over more than the bounds do would tie their other axes to single programs.
+        for mask in (mask for mask in when.masks if bounds.defines and mask.free <= bounds.free):
+            count = count * self._variable(mask)
+        return count
 
     def _loop(self, op: tw.ForOp) -> n.Loop:
         counter, where = f"trip{next(self._numbers)}", location_of(op)
         count, _ = self._trips(op, counter)
         if not count.is_constant or op in self._whiles:
-            # The bounds may be garbage on a path that is not taken.
-            for guard in self._predicate(op.parent).guards:
-                count = count * less(guard, 0, self.indices.ranges)
+            count = self._only_when(count, self._predicate(op.parent))
         values = op.body.block.args[1:]
         points = [self._point(value) for value in values]
         carried = []
@@ -353,6 +354,8 @@ class Lifter:
         match op:
             case tw.ConstantOp():
                 return n.Constant(float(dtype.numpy.type(op.number)), dtype=dtype, location=where)
+            case tw.ApplyOp() if op.primitive.data == "div" and _is_truncated(value):
+                return n.Quotient("div", tuple(self.node(v, at) for v in op.inputs), dtype=dtype, location=where)
             case tw.ApplyOp():
                 return apply(op.primitive.data, *(self.node(v, at) for v in op.inputs), dtype=dtype, location=where)
             case tw.IfOp():
@@ -427,6 +430,16 @@ class Lifter:
         operands = tuple(_relabel(operand, (point[dim],), walk) for operand in operands)
         scan = n.Scan(operands, axis, self.extents[axis], combined, number, total, dtype=dtype, location=where)
         return _relabel(scan, (point[dim],), walk), home
+
+
+def _is_truncated(value: SSAValue) -> bool:
+    """Whether the whole part of a float is taken."""
+    users = (use.operation for use in value.uses if isinstance(use.operation, tw.ApplyOp))
+    return dtype_of(value).is_float and any(
+        op.primitive.data in ("floor", "ceil", "trunc")
+        or (op.primitive.data in ("cast", "cast_to_unsigned") and not dtype_of(op.result).is_float)
+        for op in users
+    )
 
 
 def _relabel(value: Node, home: Point, at: Point) -> Node:

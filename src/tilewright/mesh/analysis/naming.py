@@ -16,6 +16,12 @@ def _numbered(letter: str) -> Iterator[str]:
     return itertools.chain([letter], (f"{letter}{number}" for number in itertools.count(2)))
 
 
+def _outermost_first(access: n.Access, nest: Nest) -> list[str]:
+    return sorted(
+        (axis for axis in nest.axes if axis in access.free), key=lambda axis: -access.offset.coefficient(axis)
+    )
+
+
 def name_axes(nest: Nest, vector: Collection[str]) -> tuple[Nest, dict[str, str]]:
     """`m`, `n` and `k` for the first dot; `i`, `j`, `i2`... for other vector axes; `b` for scalar axes; `t` for loops.
 
@@ -28,12 +34,7 @@ def name_axes(nest: Nest, vector: Collection[str]) -> tuple[Nest, dict[str, str]
     tiles = itertools.chain.from_iterable(zip(_numbered("i"), _numbered("j"), strict=True))
     scalars, loops = _numbered("b"), _numbered("t")
     accesses = sorted(nest.all(n.Access), key=lambda access: (-size_of(nest, access), isinstance(access, n.Load)))
-    used = [
-        a
-        for access in accesses
-        for a in sorted(nest.axes, key=lambda a: -access.offset.coefficient(a))
-        if a in access.free
-    ]
+    used = [axis for access in accesses for axis in _outermost_first(access, nest)]
     for axis in (*used, *nest.axes):
         if axis not in names:
             names[axis] = next(tiles if axis in vector else scalars)

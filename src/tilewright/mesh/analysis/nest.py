@@ -22,6 +22,10 @@ OPEN_EXTENT = 1 << 30
 """That of an axis whose end only the data knows, or a little more."""
 
 
+def _same(value: Expr) -> Expr:
+    return value
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Node:
     dtype: DType
@@ -31,15 +35,20 @@ class Node:
     inputs: tuple[Node, ...] = field(init=False)
     expressions: tuple[Expr, ...] = field(init=False)
     free: frozenset[str] = field(init=False)
+    key: tuple[object, ...] = field(init=False)
+    """Equal for nodes that differ only in their source lines."""
 
     def __post_init__(self) -> None:
-        parts = [part for name in _parts(self) if name != "defines" for part in _flat(getattr(self, name))]
+        values = [getattr(self, name) for name in _parts(self) if name != "defines"]
+        parts = [part for value in values for part in (value if isinstance(value, tuple) else (value,))]
         expressions = tuple(part for part in parts if isinstance(part, Expr))
         named = frozenset[str]().union(*(value.variables for value in expressions))
         defines = tuple(dict.fromkeys(define for define in self.defines if define.name in named))
         inputs = (*defines, *(part for part in parts if isinstance(part, Node)))
         free = self._free(named.difference(define.name for define in defines).union(*(node.free for node in inputs)))
-        vars(self).update(defines=defines, inputs=inputs, expressions=expressions, free=free)
+        # Text tells 0.0 from -0.0, and finds one NaN equal to another.
+        key = (type(self), defines, *[repr(value) if isinstance(value, float) else value for value in values])
+        vars(self).update(defines=defines, inputs=inputs, expressions=expressions, free=free, key=key)
 
     def _free(self, used: frozenset[str]) -> frozenset[str]:
         return used.difference(self.binds)
@@ -52,7 +61,7 @@ class Node:
     def but(self: N, **changes: Any) -> N:
         return replace(self, **changes)
 
-    def mapped(self: N, node: Callable[[Node], Node], expression: Callable[[Expr], Expr] = lambda same: same) -> N:
+    def mapped(self: N, node: Callable[[Node], Node], expression: Callable[[Expr], Expr] = _same) -> N:
         """With each input and each expression converted."""
 
         def convert(part: Any) -> Any:
@@ -60,7 +69,7 @@ class Node:
                 return tuple(map(convert, part))
             return node(part) if isinstance(part, Node) else expression(part) if isinstance(part, Expr) else part
 
-        return self.but(**{name: convert(getattr(self, name)) for name in _parts(self)})
+        return type(self)(location=self.location, **{name: convert(getattr(self, name)) for name in _parts(self)})
 
 
 _PARTS: dict[type, tuple[str, ...]] = {}
@@ -70,10 +79,6 @@ def _parts(node: Node) -> tuple[str, ...]:
     if type(node) not in _PARTS:
         _PARTS[type(node)] = tuple(part.name for part in fields(node) if part.init and part.name != "location")
     return _PARTS[type(node)]
-
-
-def _flat(part: object) -> tuple[object, ...]:
-    return part if isinstance(part, tuple) else (part,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +115,11 @@ class Masked(Apply):
 
     guards: tuple[Expr, ...]
     other: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quotient(Apply):
+    """A division whose whole part is taken. It stays a division, since `41 * (1 / 41)` is less than 1."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -304,6 +314,10 @@ def apply(primitive: str, *operands: Node, dtype: DType | None = None, location:
     return Apply(primitive, operands, dtype=dtype or operands[-1].dtype, location=location)
 
 
+def is_constant(node: Node, value: float) -> bool:
+    return isinstance(node, Constant) and node.value == value
+
+
 def step_along(value: Node, axis: str) -> int | None:
     """How much an integer, or an access's offset, grows from one index of an axis to the next, if that is fixed."""
 
@@ -411,25 +425,18 @@ class Nest:
         """Rebuild from the leaves up, merging nodes that become equal. `visit` sees a node with its new inputs."""
         rebuilt: dict[Node, Node] = {}
         unique: dict[tuple[object, ...], Node] = {}
-        rewritten = cache(expression) if expression else None
-
-        def convert(part: Any) -> Any:
-            if isinstance(part, tuple):
-                return tuple(map(convert, part))
-            if isinstance(part, Node):
-                return rebuilt[part]
-            return rewritten(part) if rewritten and isinstance(part, Expr) else part
-
+        new_input, new_expression = rebuilt.__getitem__, cache(expression) if expression else _same
         for old in self.nodes:
-            parts = {name: convert(getattr(old, name)) for name in _parts(old)}
-            # Text tells 0.0 from -0.0, and finds one NaN equal to another.
-            key = (type(old), *(repr(part) if isinstance(part, float) else part for part in parts.values()))
-            if key not in unique:
-                same = all(part == getattr(old, name) for name, part in parts.items())
-                new = old if same else old.but(**parts)
-                unique[key] = visit(new) if visit else new
-            result = substitutes.get(old, unique[key]) if substitutes else unique[key]
-            if result is not unique[key] and result.inputs == old.inputs and result.inputs != unique[key].inputs:
-                result = result.mapped(rebuilt.__getitem__)  # A variant of the old node follows its inputs too.
+            parts = tuple(map(new_input, old.inputs)), tuple(map(new_expression, old.expressions))
+            new = old if parts == (old.inputs, old.expressions) else old.mapped(new_input, new_expression)
+            if (visited := unique.get(new.key)) is None:
+                visited = unique[new.key] = visit(new) if visit else new
+            result = substitutes.get(old, visited) if substitutes else visited
+            if result is not visited and result.inputs == old.inputs and result.inputs != visited.inputs:
+                result = result.mapped(new_input)  # A variant of the old node follows its inputs too.
             rebuilt[old] = result
-        return replace(self, body=convert(self.body))
+        return self.with_body(map(new_input, self.body))
+
+    def with_body(self, effects: Iterable[Node]) -> Nest:
+        """The nest itself if nothing changes, so that what it has worked out is kept."""
+        return self if (body := tuple(effects)) == self.body else replace(self, body=body)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
 from tilewright.mesh.analysis.simplify import identity_of
 
 _MOST_ENUMERATED = 1 << 20
+_COMMUTING = ("add", "min", "max", "umin", "umax", "and", "or", "xor")
 
 
 def ordered_accesses(nest: Nest) -> dict[str, list[n.Access]]:
@@ -67,6 +68,29 @@ def _are_disjoint(first: n.Access, second: n.Access, local: frozenset[str], nest
         touched.append(offsets[active])
         bases.add(base)
     return len(bases) == 1 and not np.isin(touched[0], touched[1]).any()
+
+
+def reorders_atomics(nest: Nest, trips: Set[str]) -> bool:
+    """Whether taking the `trips` as axes could show in what atomics leave or return. For a nest as lifted.
+
+    One atomic along one axis still goes in order. Several, or one in nested loops, need not.
+    """
+    loops = nest.all(n.Loop)
+    for accesses in ordered_accesses(nest).values():
+        atomics = [access for access in accesses if isinstance(access, n.Store) and access.primitive]
+        is_alike = len(atomics) == len(accesses) and len({atomic.primitive for atomic in atomics}) == 1
+        if is_alike and all(atomic.primitive in _COMMUTING and not _is_read(atomic, nest) for atomic in atomics):
+            continue
+        for atomic in atomics:
+            depth = len(atomic.free & trips) + any(atomic in loop.body for loop in loops)
+            if atomic.free & trips and (depth > 1 or len(accesses) > 1) and not _is_injective(atomic, nest):
+                return True
+    return False
+
+
+def _is_read(atomic: n.Store, nest: Nest) -> bool:
+    users = nest.users[atomic]
+    return any(not isinstance(user, n.Loop) or atomic in (*user.initial, *user.following) for user in users)
 
 
 def revisited_memories(nest: Nest, repeating: Collection[int]) -> set[str]:
@@ -123,13 +147,8 @@ def sum_atomics(nest: Nest) -> Nest:
 
 def _as_reduction(atomic: n.Store, nest: Nest) -> tuple[Node, ...]:
     primitive = atomic.primitive or ""
-    if (
-        primitive not in ("add", "min", "max")
-        or atomic.dtype is DType.I64
-        or atomic.indirect
-        or atomic.mask
-        or atomic.defines
-    ):
+    depends_on_data = atomic.indirect or atomic.mask or atomic.defines
+    if primitive not in ("add", "min", "max") or atomic.dtype is DType.I64 or depends_on_data:
         return (atomic,)
     over = tuple(axis for axis in nest.axes if axis in atomic.free and axis not in atomic.offset.variables)
     inner = [guard for guard in atomic.guards if guard.variables & set(over)]

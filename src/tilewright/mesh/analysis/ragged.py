@@ -17,7 +17,7 @@ from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.indices import guards_of, negation
 from tilewright.mesh.analysis.nest import OPEN_EXTENT, Nest, Node, apply, reachable
-from tilewright.mesh.analysis.simplify import identity_of, sum_loops
+from tilewright.mesh.analysis.simplify import neutral_term, sum_loops
 from tilewright.mesh.analysis.softmax import flatten_softmax
 from tilewright.mesh.analysis.tails import Beyond
 from tilewright.mesh.analysis.vectorize import trips_of
@@ -66,7 +66,7 @@ def _attempts(nest: Nest, counter: str) -> Iterator[Nest]:
     holds = n.Index(less(guard, 0), dtype=DType.BOOL, location=loop.location, defines=loop.defines)
     sums = [node for node in sums if lane in node.over]
     peaks = [node for node in sums if isinstance(node, n.Reduce) and node.primitive == "max"]
-    terms = {node.inputs[0]: identity_of(getattr(node, "primitive", "add"), node.dtype) for node in peaks or sums}
+    terms = {node.inputs[0]: neutral_term(node) for node in peaks or sums}
     if any(counter not in term.free for term in terms):
         return
     is_exact = size % TILE == 0 and loop.count.variables <= nest.extents.keys()

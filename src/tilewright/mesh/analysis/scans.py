@@ -8,7 +8,7 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Expr, call, ceil_div, less
 from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
-from tilewright.mesh.analysis.axes import split_axis
+from tilewright.mesh.analysis.axes import outer_axis, split_axis
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
 
 
@@ -28,7 +28,7 @@ def fold_axis(nest: Nest, axis: str) -> Nest:
 
     Before: `scan over i of x[i]`. After: the scan within row `outer`, combined with that of the rows' totals before it.
     """
-    outer, rows = f"{axis}_by{TILE}", ceil_div(nest.extents[axis], TILE)
+    outer, rows = outer_axis(axis, TILE), ceil_div(nest.extents[axis], TILE)
 
     def visit(node: Node) -> Node:
         if isinstance(node, n.Scan) and node.axis == axis:
@@ -39,7 +39,7 @@ def fold_axis(nest: Nest, axis: str) -> Nest:
             return node.but(over=tuple(moves), indices=tuple(moves.values()))
         return node
 
-    return split_axis(nest, axis, TILE, visit)[0]
+    return split_axis(nest, axis, TILE, visit)
 
 
 def _in_rows(scan: n.Scan, outer: str, rows: int) -> Node:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tilewright.ir.dtypes import DType
 from tilewright.ir.index import Call, Expr, Ranges
 from tilewright.ir.primitives import evaluate
 from tilewright.mesh.analysis import nest as n
-from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
+from tilewright.mesh.analysis.nest import Nest, Node, apply, is_constant, reachable
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0, "ushr": 0}
 
@@ -21,6 +20,10 @@ def identity_of(primitive: str, dtype: DType) -> float:
     """The value that a reduction passes over."""
     low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     return {"add": 0, "mul": 1, "max": low, "min": high}[primitive]
+
+
+def neutral_term(total: n.Dot | n.Reduce) -> float:
+    return 0 if isinstance(total, n.Dot) else identity_of(total.primitive, total.dtype)
 
 
 def fold(primitive: str, operands: list[n.Constant], dtype: DType) -> float:
@@ -65,7 +68,7 @@ def simplify(
         if counter in units and counter not in (renamed or {}):
             del values[counter]
     result = nest.rewrite(visit, lambda value: value.substitute(values, ranges))
-    return replace(result, body=tuple(effect for effect in result.body if not _never_runs(effect, ranges)))
+    return result.with_body(effect for effect in result.body if not _never_runs(effect, ranges))
 
 
 def _never_runs(effect: Node, ranges: Ranges) -> bool:
@@ -142,7 +145,7 @@ def _simplify_apply(node: n.Apply) -> Node:
             return _simplify_apply(node.but(operands=(other, constant)))
         case _, (value, n.Constant(number)) if _NEUTRAL.get(name) == number:
             return value
-        case "div", (value, divisor) if node.dtype is DType.F32 and _is_shared(divisor, value):
+        case "div", (value, divisor) if not isinstance(node, n.Quotient) and _is_shared(divisor, value):
             # Triton's division is itself within two units in the last place.
             inverse = apply("div", n.Constant(1.0, dtype=node.dtype), divisor, location=node.location)
             return node.but(primitive="mul", operands=(value, _simplify_apply(inverse)))
@@ -151,6 +154,8 @@ def _simplify_apply(node: n.Apply) -> Node:
 
 def _is_shared(divisor: Node, value: Node) -> bool:
     """Whether one reciprocal serves many elements."""
+    if value.dtype is not DType.F32:
+        return False
     if isinstance(divisor, n.Constant):
         return 1e-30 < abs(divisor.value) < 1e30
     return not value.free <= divisor.free
@@ -169,11 +174,12 @@ def sum_loops(nest: Nest) -> Nest:
         steps = [_accumulation(*pair, loop) for pair in zip(loop.carried, loop.following, strict=True)]
         if None in steps or (step := steps[node.number]) is None:
             return node
-        result = loop.initial[node.number]
-        for term in step[1]:
-            total = n.Reduce(step[0], term, (loop.counter,), dtype=node.dtype, location=term.location)
-            is_neutral = isinstance(result, n.Constant) and result.value == identity_of(step[0], node.dtype)
-            result = total if is_neutral else apply(step[0], result, total)
+        (primitive, terms), result = step, loop.initial[node.number]
+        for term in terms:
+            total = n.Reduce(primitive, term, (loop.counter,), dtype=node.dtype, location=term.location)
+            result = (
+                total if is_constant(result, identity_of(primitive, node.dtype)) else apply(primitive, result, total)
+            )
         return result
 
     return simplify(nest.rewrite(visit))
@@ -247,8 +253,7 @@ def expand_degenerate(nest: Nest) -> Nest:
             return apply("mul", total, n.Constant(copies, dtype=node.dtype)) if node.primitive == "add" else total
         return node
 
-    expanded = nest.rewrite(visit)
-    return nest if expanded.body == nest.body else simplify(expanded)
+    return nest if (expanded := nest.rewrite(visit)) is nest else simplify(expanded)
 
 
 def _power(base: Node, exponent: int) -> Node:

@@ -18,7 +18,7 @@ from functools import cache
 
 from tilewright.ir.dtypes import DType
 from tilewright.mesh.analysis import nest as n
-from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
+from tilewright.mesh.analysis.nest import Nest, Node, apply, is_constant, reachable
 from tilewright.mesh.analysis.simplify import identity_of, simplify
 
 _MOST_SCALED = 256
@@ -32,13 +32,14 @@ def flatten_softmax(nest: Nest) -> Nest:
         return results(node.loop).get(node.number, node) if isinstance(node, n.Result) else node
 
     flattened = nest.rewrite(visit) if nest.counters else nest
-    return nest if flattened.body == nest.body else simplify(replace(flattened, is_flattened=True))
+    return nest if flattened is nest else simplify(replace(flattened, is_flattened=True))
 
 
 def scale_queries(nest: Nest, rounds: bool) -> Nest:
     """Before: `dot(q, k) * c`, with `max(dot(q, k)) * c`. After: `dot(q * c, k)`, since there are far fewer queries.
 
-    That is exact if `c` is a power of two. Any other needs a rounding, like those of 16-bit registers.
+    That is exact if `c` is a power of two and the queries have fp32's range. Any other `c` needs a rounding, like those
+    of 16-bit registers.
     """
     for peak in nest.all(n.Reduce):
         score, users = peak.operand, nest.users[peak]
@@ -57,7 +58,7 @@ def _with_scaled_queries(nest: Nest, score: Node, factor: Node, keys: tuple[str,
         case n.Apply("select", (condition, value, n.Constant(other) as least)) if other == -math.inf:
             new = _with_scaled_queries(nest, value, factor, keys) if len(nest.users[value]) == 1 else None
             return new and score.but(operands=(condition, new, least))
-        case n.Dot(queries, _, over) if queries.free.isdisjoint(keys) and queries.dtype is not DType.F16:
+        case n.Dot(queries, _, over) if queries.free.isdisjoint(keys) and queries.dtype in (DType.BF16, DType.F32):
             if math.prod(nest.extents[axis] for axis in over) <= _MOST_SCALED:
                 scaled = apply("mul", apply("cast", queries, dtype=DType.F32), factor)
                 return score.but(lhs=apply("cast", scaled, dtype=queries.dtype))
@@ -103,7 +104,7 @@ class _Recurrence:
         if len(parts) != 1 or parts[0] in self.tainted or None in sums.values() or not sums:
             return {}
         start, peak = loop.initial[self.number], self._over_trips("max", parts[0])
-        if not (isinstance(start, n.Constant) and start.value == identity_of("max", start.dtype)):
+        if not is_constant(start, identity_of("max", start.dtype)):
             peak = apply("max", start, peak, location=where)
         results = {self.number: peak}
         for number, found in sums.items():
@@ -111,9 +112,7 @@ class _Recurrence:
             function, term = found
             (term,) = replace(nest, body=(term,)).rewrite(substitutes={self.new_peak: peak}).body
             results[number], first = self._over_trips("add", term), loop.initial[number]
-            if not any(
-                isinstance(v, n.Constant) and v.value == nothing for v, nothing in ((first, 0), (start, -math.inf))
-            ):
+            if not (is_constant(first, 0) or is_constant(start, -math.inf)):
                 kept = apply("mul", first, apply(function, apply("sub", start, peak, location=where)))
                 results[number] = apply("add", kept, results[number])
         return results
@@ -141,7 +140,7 @@ class _Recurrence:
             case n.Apply(primitive, (n.Apply("sub", (score, peak)),)) if primitive == function:
                 return peak is self.new_peak and score not in self.tainted
             case n.Apply("select", (condition, *sides)):
-                sides = [side for side in sides if not (isinstance(side, n.Constant) and side.value == 0)]
+                sides = [side for side in sides if not is_constant(side, 0)]
                 return condition not in self.tainted and all(self._is_linear(side, function) for side in sides)
             case n.Apply("add", operands):
                 return all(self._is_linear(operand, function) for operand in operands)

@@ -12,7 +12,7 @@ from tilewright.machine.formats import TILE
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.indices import guards_of, negation
 from tilewright.mesh.analysis.nest import Nest, Node, apply, reachable
-from tilewright.mesh.analysis.simplify import fold, identity_of, simplify
+from tilewright.mesh.analysis.simplify import fold, identity_of, neutral_term, simplify
 
 
 class Tail:
@@ -85,9 +85,8 @@ class Beyond(Tail):
     def same(self, node: Node) -> Node:
         """The earliest value that this one merely repeats."""
         if isinstance(node, n.Apply) and node.primitive in ("add", "mul", "min", "max"):
-            neutral = 1 if node.primitive == "mul" else identity_of(node.primitive, node.dtype)
             for kept, other in (node.operands, node.operands[::-1]):
-                if self.value(other) == neutral:
+                if self.value(other) == identity_of(node.primitive, node.dtype):
                     return self.same(kept)
         elif isinstance(node, n.Apply) and node.primitive == "select":
             condition = self.value(node.operands[0])
@@ -101,7 +100,7 @@ class Beyond(Tail):
                     return 0
                 return 1 if self.excludes(tuple(guards_of(negation(index)))) else None
             case n.Dot() | n.Reduce() if self._variables.isdisjoint(node.over) and self.is_neutral(node):
-                return identity_of(getattr(node, "primitive", "add"), node.dtype)
+                return neutral_term(node)
             case n.Apply("sub", (lhs, rhs)) if self.same(lhs) is self.same(rhs) and isinstance(lhs, n.Carried):
                 return 0
         return super()._value(node)
@@ -136,7 +135,7 @@ def drop_hidden_padding(nest: Nest, vector: Sequence[str]) -> Nest:
     return nest.rewrite(substitutes=relaxed) if relaxed else nest
 
 
-def _limits(nest: Nest, axis: str) -> list[int]:
+def _cuts(nest: Nest, axis: str) -> list[int]:
     """The points at which a guard on this axis alone starts to fail."""
     guards = [guard for access in nest.all(n.Access) for guard in access.guards]
     for total in nest.sums():
@@ -155,11 +154,11 @@ def shrink_axes(nest: Nest) -> Nest:
     extents = dict(nest.extents)
     for axis in nest.axes:
         binders = [node for node in nest.nodes if axis in node.binds]
-        stores = [store for store in nest.nodes if isinstance(store, n.Store | n.Message) and axis in store.free]
-        for limit in () if axis in nest.placed else _limits(nest, axis):
+        effects = [node for node in nest.nodes if isinstance(node, n.Store | n.Message) and axis in node.free]
+        for limit in () if axis in nest.placed else _cuts(nest, axis):
             tail = Tail.of(nest, axis, limit)
             unused = all(_is_unused(binder, tail) for binder in binders)
-            if unused and all(tail.excludes(store.guards) for store in stores):
+            if unused and all(tail.excludes(effect.guards) for effect in effects):
                 extents[axis] = min(ceil_div(limit, TILE) * TILE, extents[axis]) if binders else limit
                 break
     return nest if extents == nest.extents else simplify(replace(nest, extents=extents))
@@ -179,13 +178,14 @@ def fill_tiles(nest: Nest, axis: str) -> Nest:
     nest = replace(nest, extents={**nest.extents, axis: padded})
 
     def guarded(node: Node) -> Node:
-        is_cut = isinstance(node, n.Access) and axis in node.free
-        return node.but(guards=(*node.guards, guard)) if isinstance(node, n.Access) and is_cut else node
+        if isinstance(node, n.Access | n.Message) and axis in node.free:
+            return node.but(guards=(*node.guards, guard))
+        return node
 
     if padded > limit:
         nest = nest.rewrite(guarded)
     # The matrix unit multiplies garbage by zero too, so it is not enough that one operand is masked.
-    cuts = [cut for cut in (*_limits(nest, axis), limit) if cut < padded]
+    cuts = [cut for cut in (*_cuts(nest, axis), limit) if cut < padded]
 
     def neutral(node: Node) -> Node:
         if isinstance(node, n.Reduce) and axis in node.over and padded > limit:
@@ -202,12 +202,8 @@ def fill_tiles(nest: Nest, axis: str) -> Nest:
 def _masked(value: Node, identity: float, nest: Nest, axis: str, limit: int) -> Node:
     if Tail.of(nest, axis, limit).value(value) == identity:
         return value
-    if (
-        isinstance(value, n.Load)
-        and not value.order
-        and value.other == identity
-        and len(nest.users.get(value, ())) == 1
-    ):
+    is_private = len(nest.users.get(value, ())) == 1
+    if isinstance(value, n.Load) and not value.order and value.other == identity and is_private:
         return value.but(guards=(*value.guards, Expr.of(axis) - limit))
     inside = n.Index(less(Expr.of(axis), limit), dtype=DType.BOOL, location=value.location)
     return apply("select", inside, value, n.Constant(identity, dtype=value.dtype))

@@ -6,6 +6,7 @@ index at a time. The choice need not be the kernel's own, so a program that hand
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -99,7 +100,7 @@ def choose_vector_axes(nest: Nest, apart: frozenset[str] = frozenset()) -> Choic
         axis = max(axes, key=nest.extents.__getitem__)
         width = _natural_width(nest, axis)
         if axis not in whole_axes(nest) and can_split(nest, axis, width):
-            folded = _choose(split_axis(nest, axis, width)[0], apart)
+            folded = _choose(split_axis(nest, axis, width), apart)
             return folded if folded.cost < best.cost / 2 else best
     return best
 
@@ -154,7 +155,7 @@ def _choose(nest: Nest, apart: frozenset[str]) -> Choice:
 
     optional = [axis for axis in nest.axes if axis not in scalar | forced]
     optional.sort(key=lambda axis: (not any(axis in dot.over for dot in dots), axis not in nest.lanes))
-    choices = list(zip(range(_MOST_CHOICES), extend(forced, optional), strict=False)) if fits(forced) else []
+    choices = list(itertools.islice(extend(forced, optional), _MOST_CHOICES)) if fits(forced) else []
     if not choices or forced & scalar:
         culprit = next((node for node in values if len(node.free & forced) > 2), None) or (dots or values)[-1]
         raise UnsupportedError(
@@ -162,7 +163,7 @@ def _choose(nest: Nest, apart: frozenset[str]) -> Choice:
             culprit.location,
             hint="give the outer dimension its own loop or program id",
         )
-    vector = min((vector for _, vector in choices), key=cost)
+    vector = min(choices, key=cost)
     return Choice(nest, tuple(axis for axis in nest.axes if axis in vector), cost(vector))
 
 
