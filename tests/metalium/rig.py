@@ -1,6 +1,7 @@
 """Hand-built programs around NumPy arrays, ready to emit."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 from tests.sim import values_harness
 from tilewright.ir.launch import Launch
@@ -12,10 +13,11 @@ from tilewright.mesh.sim.values import Values
 
 
 class BareLaunch(Launch):
-    """A launch with no kernel to ask for its memories."""
+    """A launch with no IR to ask for its memories."""
 
     def __init__(self, arguments, memories):
-        super().__init__(None, (1, 1, 1), arguments)
+        written = {memory.name for memory in memories if memory.written}
+        super().__init__(SimpleNamespace(written=written), (1, 1, 1), arguments)
         vars(self)["memories"] = memories
 
 
