@@ -1,6 +1,7 @@
 import pytest
 
 from tilewright.cgra.netlist import netlist_of
+from tilewright.cgra.rtl.unit import build_unit
 from tilewright.explore import synthesis
 from tilewright.explore.model import Logic, Model, clock_ghz, fabric_area_mm2
 from tilewright.machine.files import load_fabric
@@ -24,3 +25,10 @@ def test_the_slower_of_the_two_paths_sets_the_clock():
     assert clock_ghz(model, fabric, Logic(0, 0, compute_gates=90, memory_gates=150)) == 0.5
     area = fabric_area_mm2(model, fabric, Logic(1_000_000, 2, 1, 1))
     assert area == pytest.approx(0.07 + 2 * 0.0015 + 12 * (0.002 + 1.5 / 128))
+
+
+def test_a_unit_summed_from_its_contexts_is_near_its_whole_synthesis():
+    netlist = netlist_of(load_fabric("fusion").changed({"rows": 1, "columns": 2, "contexts": 6}))
+    unit = next(unit for unit in netlist.units if "lut" in unit.operations)
+    summed, whole = synthesis._unit(unit, netlist), synthesis.synthesise(build_unit(unit, netlist))
+    assert (summed.transistors, summed.gates) == pytest.approx((whole.transistors, whole.gates), rel=0.1)

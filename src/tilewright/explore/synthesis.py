@@ -19,7 +19,7 @@ from pathlib import Path
 from amaranth.back import rtlil
 
 from tilewright.cache import recall, remember
-from tilewright.cgra.bits import WORD_BITS, layout_of, unit_fields
+from tilewright.cgra.bits import WORD_BITS, layout_of, unit_fields, words_in
 from tilewright.cgra.netlist import Netlist, P, Unit, netlist_of
 from tilewright.cgra.rtl.block import Block, configuration
 from tilewright.cgra.rtl.scratchpad import build_scratchpad
@@ -36,6 +36,8 @@ _TO_GATES = (
 )
 _REGISTER_TRANSISTORS = 28
 """For one bit with an enable, as Yosys counts a flip-flop and a multiplexer."""
+_DIVIDERS = ({"div", "rem"}, {"udiv", "urem"})
+"""Each gives a quotient and a remainder."""
 _parts: dict[Hashable, Part] = {}
 
 
@@ -92,10 +94,50 @@ def _part(key: Hashable, build: Callable[[], Block]) -> Part:
 
 
 def _unit(unit: Unit, netlist: Netlist) -> Part:
+    """Wide dividers and many contexts would keep Yosys for many minutes, so they are summed from what they repeat."""
     fabric = netlist.fabric
+    if dividers := sum(not pair.isdisjoint(unit.operations) for pair in _DIVIDERS):
+        kept = {name: cycles for name, cycles in unit.operations.items() if name not in set().union(*_DIVIDERS)}
+        rest, step, steps = _unit(replace(unit, operations=kept), netlist), _division_step(fabric), fabric.word_bits
+        return Part(rest.transistors + dividers * steps * step.transistors, rest.gates + steps * step.gates)
+    if fabric.contexts > 2:
+        two = _unit(unit, replace(netlist, fabric=fabric.changed({"contexts": 2})))
+        bits = 1 if "lut" in unit.operations else fabric.word_bits
+        offset_bits = 32 * (unit.group is not None and fabric.io.address_generators)
+        words = words_in(unit_fields(unit, netlist)) + (bits + offset_bits) / WORD_BITS
+        storage = words * (_context_word(fabric.contexts).transistors - _context_word(2).transistors)
+        wide, narrow = _read_port(fabric.contexts), _read_port(2)
+        taps = len(unit.taps) * bits * (wide.transistors - narrow.transistors)
+        return Part(two.transistors + round(storage) + taps, two.gates + wide.gates - narrow.gates)
     pools = [unit.delays[netlist.wires[wire].bit] for wire in unit.ports.values()]
     shape = unit.operations, len(unit.taps), pools, unit_fields(unit, netlist)
     return _part(repr((shape, fabric.word_bits, fabric.contexts, fabric.pe.fused)), lambda: build_unit(unit, netlist))
+
+
+def _division_step(fabric: Fabric) -> Part:
+    """One row of a restoring divider, which gives one bit of the quotient."""
+
+    def build() -> Block:
+        block, bits = Block(), fabric.word_bits
+        remainder = block.port("remainder", bits + 1)
+        less = block.wire("less", remainder - block.port("divisor", bits))
+        block.port("out", bits, block.choose("kept", less[-1], [less, remainder], bits))
+        return block
+
+    return _part(("division", fabric.word_bits), build)
+
+
+def _context_word(contexts: int) -> Part:
+    """A word of storage for each context, with a port to write one and a port to read one."""
+
+    def build() -> Block:
+        block, context_bits = Block(), (contexts - 1).bit_length()
+        sizes = {"write": 1, "word": 8, "target": context_bits, "data": WORD_BITS}
+        bus, context = [block.port(*each) for each in sizes.items()], block.port("context", context_bits)
+        block.port("out", WORD_BITS, *configuration(block, range(1), contexts, bus, context, block.port("clear")))
+        return block
+
+    return _part(("word", contexts), build)
 
 
 def _port_of(unit: Unit) -> Unit:
@@ -138,17 +180,7 @@ def _read_port(depth: int) -> Part:
 def _network(netlist: Netlist) -> int:
     """The wires' multiplexers, registers and configuration, and the host's way to each unit's result."""
     fabric, wires = netlist.fabric, layout_of(netlist).wires
-
-    def build_word() -> Block:
-        block, context_bits = Block(), (fabric.contexts - 1).bit_length()
-        sizes = {"write": 1, "word": 8, "target": context_bits, "data": WORD_BITS}
-        bus, context = [block.port(*each) for each in sizes.items()], block.port("context", context_bits)
-        block.port(
-            "out", WORD_BITS, *configuration(block, range(1), fabric.contexts, bus, context, block.port("clear"))
-        )
-        return block
-
-    transistors = _part(("word", fabric.contexts), build_word).transistors * sum(bits for _, bits in wires) // WORD_BITS
+    transistors = _context_word(fabric.contexts).transistors * sum(bits for _, bits in wires) // WORD_BITS
     for wire in netlist.wires:
         bits = 1 if wire.bit else fabric.word_bits
         transistors += _multiplexer(len(wire.inputs), bits).transistors + wire.registered * bits * _REGISTER_TRANSISTORS
