@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench installs
 
 demo: .venv/base
 	$(BIN)/tilewright run examples/matmul.py --machine wormhole
@@ -17,6 +17,9 @@ lint: .venv/everything
 
 bench: .venv/base
 	$(BIN)/python -m benchmarks.mesh -k '^gemm' --baselines naive --settings vendor
+
+installs:
+	.ci/installs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -24,7 +24,7 @@ def test_routes_are_those_of_a_walk_round_the_torus(name, network):
     cores = [machine.position(x, y) for y in range(3) for x in range(8)]
     banks = [bank[network] for bank in machine.dram.banks]
     for table, sources, targets in [
-        (tables.core_to_core, cores, cores),
+        (tables.paths[:, : tables.cores, : tables.cores], cores, cores),
         (tables.core_to_bank, cores, banks),
         (tables.bank_to_core, banks, cores),
     ]:

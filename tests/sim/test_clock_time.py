@@ -13,7 +13,7 @@ from tilewright.ir.index import Expr, equal
 from tilewright.machine.files import load_mesh
 from tilewright.machine.formats import Fidelity, Format
 from tilewright.mesh import program as ir
-from tilewright.mesh.sim.compute_time import sweep_cycles, sweep_stages
+from tilewright.mesh.sim.compute_time import sweep_stages
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.tensors import Layout
 from tilewright.mesh.tile_ops import Buffer, Matmul, Pack, Tiles, Unpack, Vector
@@ -61,7 +61,10 @@ def test_sweeps_match_a_pipeline_stepped_section_by_section(sections, depths):
 )
 def test_sweeps_overlap_unless_a_fence_is_between(ops):
     sweep = ir.Sweep(4, 4, 2, 2, (*ops, Pack(0, C)))
-    steady, fill = sweep_cycles(sweep, MACHINE, Fidelity.HIFI2, False)
+    stage = sweep_stages(sweep, MACHINE, Fidelity.HIFI2, False)
+    steady = max(stage.setup + stage.sections * stage.math, stage.sections * stage.pack)
+    alone = stage.setup + stage.lead + stage.math + stage.pack + (stage.sections - 1) * max(stage.math, stage.pack)
+    fill = alone - steady
 
     def ten(*body):
         return kernel_cycles(assemble((1, 1), compute=[ir.Loop("i", Expr(10), body)]), MACHINE)

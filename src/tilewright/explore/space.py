@@ -14,9 +14,9 @@ from pydantic import ValidationError
 
 from tilewright.diagnostics import InputError, suggest
 from tilewright.documents import Document
+from tilewright.machine.description import overlay
 from tilewright.machine.fabric import Fabric
 from tilewright.machine.files import Machine
-from tilewright.machine.mesh import overlay
 
 Params = Mapping[str, Any]
 """A design as Optuna holds it."""

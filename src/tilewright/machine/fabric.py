@@ -5,14 +5,13 @@ docs/cgra.md explains every field. Times are in cycles of the one clock that all
 
 from __future__ import annotations
 
-import hashlib
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tilewright.diagnostics import suggest
 from tilewright.documents import FieldError, Record
-from tilewright.machine.mesh import overlay
+from tilewright.machine.description import Description, Name
 
 INTEGER_OPERATIONS = (
     *("pass", "select", "add", "sub", "mul", "and", "or", "xor", "shl", "shr", "ushr", "eq", "lt", "ult"),
@@ -155,9 +154,9 @@ class Host(Record):
     """To read the scratchpad, or a result in the array."""
 
 
-class Fabric(Record):
+class Fabric(Description):
     kind: Literal["cgra"] = "cgra"
-    name: Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$")]
+    name: Name
     rows: Side
     columns: Side
     word_bits: Literal[32, 64]
@@ -191,15 +190,3 @@ class Fabric(Record):
         """What at least one ALU has, with each latency."""
         fused = {name: fused.latency for name, fused in self.pe.fused.items()}
         return self.pe.sparse_operations | self.pe.operations | fused
-
-    @property
-    def digest(self) -> str:
-        """Equal for equal descriptions, for use in cache keys."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def changed(self, changes: dict[str, Any]) -> Fabric:
-        """This fabric with other values, given as in a file: `{"pe": {"lut_inputs": 4}}`."""
-        return Fabric.model_validate(overlay(self.model_dump(), changes))

@@ -9,8 +9,9 @@ from typing import Any
 from tilewright.diagnostics import InputError, Location, suggest
 from tilewright.documents import FORMAT, Document, open_document
 from tilewright.files import write_file
+from tilewright.machine.description import overlay
 from tilewright.machine.fabric import Fabric
-from tilewright.machine.mesh import Mesh, overlay
+from tilewright.machine.mesh import Mesh
 
 _PRESETS = Path(__file__).parent / "presets"
 

@@ -5,14 +5,13 @@ Unless a field says otherwise, a cycle is one period of the nominal clock, and a
 
 from __future__ import annotations
 
-import hashlib
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tilewright.diagnostics import InputError
 from tilewright.documents import FieldError, Record
+from tilewright.machine.description import Description, Name
 from tilewright.machine.formats import Fidelity
 
 Count = Annotated[int, Field(strict=True, gt=0, le=1 << 40)]
@@ -192,8 +191,8 @@ class ScalarUnit(Record):
     fill_bytes_per_cycle: Rate
 
 
-class Mesh(Record):
-    name: Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$")]
+class Mesh(Description):
+    name: Name
     grid: tuple[Side, Side]
     """The columns and rows of cores that a program may use."""
     clock_ghz: Rate
@@ -251,29 +250,11 @@ class Mesh(Record):
         """What one DRAM bank sustains."""
         return self.dram.sustained_gb_per_s / self.clock_ghz / len(self.dram.banks)
 
-    @cached_property
-    def digest(self) -> str:
-        """Equal for equal descriptions, for use in cache keys."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def __copy__(self) -> Self:
-        # `model_copy` goes on to change the copy, which must not keep this digest.
-        copy = super().__copy__()
-        copy.__dict__.pop("digest", None)
-        return copy
-
     def link_bytes_per_cycle(self, network: int) -> float:
         return self.noc.networks[network].link_bytes_per_cycle or self.noc.link_bytes_per_cycle
 
     def position(self, x: int, y: int) -> Position:
         return self.workers.columns[x], self.workers.rows[y]
-
-    def changed(self, changes: dict[str, Any]) -> Mesh:
-        """This machine with other values, given as in a file: `{"noc": {"hop_cycles": 9}}`."""
-        return Mesh.model_validate(overlay(self.model_dump(), changes))
 
     def with_cores(self, x: int, y: int) -> Mesh:
         """This machine with another usable grid."""
@@ -281,16 +262,3 @@ class Mesh(Record):
         if not (0 < x <= columns and 0 < y <= rows):
             raise InputError(f"{self.name} has no grid of {x}x{y} cores", hint=f"choose from 1x1 to {columns}x{rows}")
         return self.changed({"grid": (x, y)})
-
-
-def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Merge tables key by key. `false` takes away a value that is not a flag, and any other value replaces it whole."""
-    merged = dict(base)
-    for key, value in changes.items():
-        if value is False and not isinstance(base.get(key, False), bool):
-            del merged[key]
-        elif isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = overlay(base[key], value)
-        else:
-            merged[key] = value
-    return merged

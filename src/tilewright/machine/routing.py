@@ -63,11 +63,6 @@ class Routes:
         return counts
 
     @property
-    def core_to_core(self) -> Table:
-        """By network, source core and target core."""
-        return self.paths[:, : self.cores, : self.cores]
-
-    @property
     def core_to_bank(self) -> Table:
         """By network, core and bank."""
         return self.paths[:, : self.cores, self.cores :]

@@ -1,5 +1,6 @@
 """Has numba compile the `clock` or the `checker`. On a first run, other processes do so beside the planner's."""
 
+import gc
 import sys
 
 import numpy as np
@@ -26,4 +27,5 @@ def warm(part: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()
     warm(sys.argv[1])

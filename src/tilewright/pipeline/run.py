@@ -217,6 +217,9 @@ class Run:
         return sum(program.run(Effects.NONE).seconds for program in programs)
 
     def estimated_seconds(self, launch: Launch) -> float:
+        if isinstance(self.machine, Fabric) and not self._pins.upcoming(launch.kernel.name):
+            # A CGRA's estimate is a whole compile, so it is kept for the tuner's winner.
+            return self._compile(launch).run(Effects.NONE).seconds
         if launch.kernel.spread and self._mesh:
             with suppress(PlanError, UnsupportedError):
                 return self._target.estimated_seconds(launch.kernel.spread(launch, self._mesh.grid))

@@ -26,11 +26,9 @@ def kernel_totals(results: Sequence[Result]) -> list[dict[str, Any]]:
     totals: dict[str, dict[str, Any]] = {}
     for result in results:
         total = totals.setdefault(result.kernel, {"kernel": result.kernel})
-        for name, amount in (
-            ("launches", 1),
-            *((n, getattr(result, n)) for n in ("cycles", "bound_cycles", "seconds")),
-        ):
-            total[name] = total.get(name, 0) + amount
+        for name in ("cycles", "bound_cycles", "seconds"):
+            total[name] = total.get(name, 0) + getattr(result, name)
+        total["launches"] = total.get("launches", 0) + 1
     return sorted(totals.values(), key=lambda total: -total["cycles"])
 
 

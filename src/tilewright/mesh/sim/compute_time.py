@@ -45,22 +45,6 @@ class Stages:
     vector_busy: float = 0.0
 
 
-class SweepCycles(NamedTuple):
-    steady: float
-    """What the sweep adds to a run of sweeps."""
-    fill: float
-    """What it takes on top of that when the pipeline starts empty and must drain."""
-
-
-def sweep_cycles(sweep: Sweep, machine: Mesh, fidelity: Fidelity, wide_registers: bool) -> SweepCycles:
-    """Every `Pack` that may accumulate is taken to do so."""
-    stages = sweep_stages(sweep, machine, fidelity, wide_registers)
-    pack = stages.pack + sum(cycles for _, cycles in stages.accumulations)
-    steady = max(stages.setup + stages.sections * stages.math, stages.sections * pack)
-    alone = stages.setup + stages.lead + stages.math + pack + (stages.sections - 1) * max(stages.math, pack)
-    return SweepCycles(steady, alone - steady)
-
-
 def sweep_stages(sweep: Sweep, machine: Mesh, fidelity: Fidelity, wide_registers: bool) -> Stages:
     stages = Stages(sweep.rows // sweep.height * (sweep.columns // sweep.width), math=machine.matrix.section_cycles)
     period = 1 / machine.sustained_clock if any(isinstance(op, ops.Matmul) for op in sweep.ops) else 1.0
