@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes.util
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import numpy as np
 from tilewright.diagnostics import UnsupportedError
 from tilewright.files import Content, write_folder
 from tilewright.hopper.primitives import number
+from tilewright.ir import dialect as tw
 from tilewright.ir.launch import Launch
 from tilewright.ir.tle.lowering import check
 from tilewright.target import HOST_RESULTS, Effects, Result
@@ -27,10 +29,21 @@ if TYPE_CHECKING:
 
 _NOMINAL_SECONDS = 1e-6
 """What a tuner is told, so that it has something to divide by."""
+_MOST_TERMS = 1 << 23
+"""Of one product. It is unrolled whole, and twice this takes a minute to compile."""
 
 
 def has_gpu() -> bool:
     return ctypes.util.find_library("cuda") is not None
+
+
+def _check_products(launch: Launch) -> None:
+    for op in launch.kernel.op.walk():
+        sides = (*tw.shape_of(op.lhs), tw.shape_of(op.rhs)[-1]) if isinstance(op, tw.DotOp) else ()
+        if math.prod(sides) > _MOST_TERMS:
+            message = f"a product of {' x '.join(map(str, sides))} is too large for one program"
+            hint = "use smaller blocks, or a mesh, which cuts a whole model's operators into blocks itself"
+            raise UnsupportedError(message, tw.location_of(op), hint=hint)
 
 
 class HopperTarget:
@@ -53,6 +66,7 @@ class HopperTarget:
             raise UnsupportedError(
                 "the Hopper target needs Triton 3.9's Gluon", where, hint="pip install triton==3.9.*"
             )
+        _check_products(launch)
         source = write_source(launch, narrow_copies=True)
         check(launch)
         if isinstance(compiled := source.compile(), str):  # Only Triton knows if narrow elements come in aligned runs.
