@@ -187,7 +187,8 @@ def test_odd_c_is_refused_or_runs_as_gccs_does(tmp_path, seed):
     chosen = [[spelt(text, number) for text in pair] for number, pair in enumerate(chooser.sample(DECLARATIONS, 8))]
     declarations, uses = zip(*chosen, strict=True)
     prints = "".join(f'printf("%d\\n", (int)({use}));' for use in ("kernel(n)", "kernel(n + 1)", *uses))
-    (path := tmp_path / f"{awkward_text(chooser).replace('/', '|')}.c").write_text(
+    name = re.sub(r'[/:\\\t#"]', "_", awkward_text(chooser))  # Zig cannot read its own list of such files.
+    (path := tmp_path / f"{name}.c").write_text(
         "\n".join(["#include <stdio.h>", *declarations])
         + f"\nint kernel(int n) {{ return ({uses[0]}) * 31 + ({uses[1]}); }}"
         + f"\nint main(int n, char **v) {{ {prints} }}\n"

@@ -31,6 +31,24 @@ def test_work_beyond_a_limit_is_refused_and_changes_nothing(machine, grid, n, wo
     assert (x == 1).all()
 
 
+@triton.jit
+def unrolled(x_ptr):
+    for trip in tl.static_range(10**9):
+        tl.store(x_ptr, trip)
+
+
+def test_unrolling_beyond_the_limit_is_refused():
+    with pytest.raises(tw.TilewrightError, match="limit is 16,384") as caught:
+        tw.compile(unrolled, (1,), np.ones(1, np.int32))
+    assert "static_range" in caught.value.location.source
+
+
+def test_a_launch_beyond_the_hosts_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("tilewright.pipeline.reference.interpret", lambda launch: np.ones(2**60, np.int8))
+    with pytest.raises(tw.TilewrightError, match="too little memory"), tw.simulate("reference"):
+        nested[(1,)](np.ones(32, np.int32), 2)
+
+
 def test_a_tensor_beyond_the_dram_is_refused():
     with pytest.raises(tw.TilewrightError, match="the DRAM has"):
         tw.compile(nested, (1,), tw.Tensor((2**40,), "i32"), 2)

@@ -44,7 +44,7 @@ def check_accesses(graph: TaskGraph, launch: Launch) -> None:
 
 def _within_limit(program: MeshProgram) -> MeshProgram:
     if (steps := shortening.steps(program)) > MAX_FOLLOWED_STEPS:
-        message = f"following `{program.name}` takes about {steps:.0e} steps, and the limit is {MAX_FOLLOWED_STEPS:.0e}"
+        message = f"following `{program.name}` takes about {steps:.1e} steps, and the limit is {MAX_FOLLOWED_STEPS:.0e}"
         raise UnsupportedError(message, program.location, hint="use `tilewright plan`, or a smaller problem")
     return program
 

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tilewright.diagnostics import UnsupportedError
 from tilewright.files import write_file
 from tilewright.ir.launch import Launch
 from tilewright.machine.files import Machine
 from tilewright.report.page import Report
 from tilewright.report.profiler import Profiler
 from tilewright.target import Effects, Executable, Result
+
+
+@contextmanager
+def within_memory(launch: Launch) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        hint = "use a smaller problem, or `tilewright plan`, which computes no values"
+        raise UnsupportedError("the host has too little memory for this", launch.kernel.location, hint=hint) from None
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,8 @@ class Program:
         return self.run(Effects.ALL if values else Effects.NONE)
 
     def run(self, effects: Effects) -> Result:
-        result = self.executable.run(self.launch, effects)
+        with within_memory(self.launch):
+            result = self.executable.run(self.launch, effects)
         if self.clusters:
             details, summary = {**result.details, "clusters": self.clusters}, [("clusters", self.clusters)]
             result = replace(result, details=details, summary=[*result.summary, *summary])

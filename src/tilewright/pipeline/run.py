@@ -23,7 +23,7 @@ from tilewright.machine.formats import TILE
 from tilewright.machine.mesh import Mesh
 from tilewright.pipeline.emitting import Emitter, folder_name
 from tilewright.pipeline.plans import Pins
-from tilewright.pipeline.program import Program
+from tilewright.pipeline.program import Program, within_memory
 from tilewright.pipeline.settings import HOPPER, Settings
 from tilewright.report.page import Report
 from tilewright.report.profiler import Profiler
@@ -112,7 +112,8 @@ class Run:
             launch = with_wide_arguments_fixed(launch)
         key = f"{self._key}{plan and plan.data}{launch.signature}"
         if not (self._settings.cache and key in _executables):
-            _executables[key] = self._target_for(launch).compile(launch)
+            with within_memory(launch):
+                _executables[key] = self._target_for(launch).compile(launch)
         _executables.move_to_end(key)
         if len(_executables) > _MOST_EXECUTABLES:
             _executables.popitem(last=False)

@@ -33,6 +33,8 @@ from tilewright.frontends.triton.sorting import counting_sort, gathering_flip
 from tilewright.ir.launch import Device, Launch
 
 _RUN = JITFunction.run
+_UNROLL = triton.language.static_range.__init__
+_MOST_UNROLLED = 1 << 14
 _CHECK_DESCRIPTOR = TensorDescriptor.__post_init__
 _DESCRIBE = TensorDescriptor.from_tensor
 
@@ -69,6 +71,7 @@ def _driving(device: Device | None) -> Iterator[TilewrightDriver]:
         patches.set(JITFunction, "run", _run)
         patches.set(triton.language.standard, "sort_impl", counting_sort)
         patches.set(triton.language, "flip", gathering_flip)
+        patches.set(triton.language.static_range, "__init__", _unroll)
         patches.set(Autotuner, "run", timing.run_tuned)
         patches.set(Autotuner, "_bench", timing.bench_config)
         patches.set(TensorDescriptor, "__post_init__", _check_descriptor)
@@ -101,6 +104,12 @@ def _run(kernel: Any, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
     except (TypeError, KeyError):
         check_arguments(kernel, args, kwargs)
         raise
+
+
+def _unroll(loop: Any, *args: Any, **kwargs: Any) -> None:
+    _UNROLL(loop, *args, **kwargs)
+    if (trips := len(range(loop.start.value, loop.end.value, loop.step.value))) > _MOST_UNROLLED:
+        raise ValueError(f"this loop unrolls {trips:,} times, and the limit is {_MOST_UNROLLED:,}: use `range`")
 
 
 def _check_descriptor(descriptor: Any) -> None:
