@@ -148,4 +148,4 @@ def test_the_references_omit_nothing():
     tables = [tw.load_machine("fusion")]
     for table in tables:
         tables += [value for _, value in table if isinstance(value, BaseModel)]
-    assert unmentioned([name for table in tables for name, _ in table], "cgra") == []
+    assert unmentioned([name for table in tables for name in type(table).model_fields], "cgra") == []
