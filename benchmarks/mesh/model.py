@@ -58,7 +58,7 @@ def collect(cases: Sequence[Case], targets: Sequence[MeshTarget], count: int) ->
     for number, case in enumerate(cases):
         target = targets[number % len(targets)]
         for launch in launches_of(case.launch):
-            search = target.search(launch, Effort())
+            search = target.searches(launch, Effort())[0]
             good += sample(target, search, search.best(count))
             random += sample(target, search, search.random(count // 4))
     return good, random

@@ -82,6 +82,25 @@ def edges(format):
     return rig.case(check)
 
 
+def cleared_rows(format):
+    """The network zeroes a block from a row on: none of it, all of it, and from within each half of a face."""
+    rig, source, expected = Rig(limit=41), _small_integers((96, 64), format, 0), {}
+    tensor = rig.tensor(source, format=format)
+    for height in (96, -5, 1, 27, 48):
+        target, block = rig.tensor(np.ones_like(source), True, format), rig.block(tensor)
+        pad = code.Pad(Region(3, 2, (Edge(1, 0, Expr.of("limit") + height - 41), Edge(0, 0, Expr(1)))), block, 0)
+        assert pad.clears_rows
+        rig.produce(block, code.Read(tensor, Expr(), whole(tensor), block), code.ReadBarrier(), pad)
+        rig.consume(block, code.Write(target, Expr(), whole(target), block))
+        expected[target.name] = np.where(np.arange(96)[:, None] < height, source, 0)
+
+    def check(outputs):
+        for name, array in expected.items():
+            assert_array_equal(outputs[name], array)
+
+    return rig.case(check)
+
+
 def storage():
     """The host rounds ordinary values into each format, and the chip moves them unchanged."""
     rig, array, errors = Rig(), normal(64, 64), {}
@@ -156,6 +175,7 @@ CASES = {
     "matmul-narrow": lambda: multicast_matmul((2, 3), (2, 4), 3, wide=False),
     "matmul-whole-width": lambda: multicast_matmul((8, 2), (2, 2), 5),
     **{f"edges-{format}": lambda format=format: edges(format) for format in Format},
+    **{f"cleared-{format}": lambda format=format: cleared_rows(format) for format in Format if not format.is_block},
     "storage": storage,
     "layouts": layouts,
     "sends": ring_of_sends,

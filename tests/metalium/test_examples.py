@@ -146,6 +146,22 @@ def test_cores_near_their_banks_are_right_on_ttsim(tmp_path, chip):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
+def test_zero_times_garbage_is_zero_on_ttsim(tmp_path, chip):
+    """A dot that pads only one operand counts on this."""
+    require("ttsim")
+    cases = []
+    for dtype, accumulate in (BF16, "bf16"), (BF16, "fp32"), (np.float32, "fp32"):
+        a, b = np.random.default_rng(0).integers(-2, 3, (2, 64, 64)).astype(dtype)
+        expected = a[:, :40].astype("f8") @ b[:40].astype("f8")
+        a[:, 40:52], b[40:52], a[:, 52:], b[52:] = [np.nan, np.inf, -np.inf, 3e38] * 3, 0, 0, [np.nan, -np.inf] * 32
+        options = {"BLOCK": 64, "machine": chip, "accumulate": accumulate}
+        program = tw.compile(matmul_kernel, (1, 1), a, b, np.zeros_like(a), 64, 64, 64, **options)
+        cases.append(Emitted.of(program, tmp_path / str(len(cases))))
+    for _, result in run_all("ttsim", chip, cases):
+        np.testing.assert_array_equal(result.outputs["c_ptr"], expected)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
 def test_large_matmul_has_no_outlier_on_ttsim(tmp_path, chip):
     require("ttsim")
     emitted, expected = matmul(chip, tmp_path, 512, 1024, 1024)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.vendor
 
 CASES = movement_cases.CASES | sweep_cases.CASES | scalar_cases.CASES
 COMPILED = [
-    *("edges-bf16", "edges-bfp8", "layouts", "sends"),
+    *("edges-bf16", "edges-bfp8", "cleared-bf16", "layouts", "sends"),
     *("vector-f32", "vector-f32-library", "vector-i32", "registers-narrow", "reductions-f32", "matrix", "scratch"),
     *("integer-i64", "float-f16", "functions-f32", "convert-floats", "gather-bf16", "scan", "indices"),
 ]

@@ -45,7 +45,7 @@ def launch_command(values: bool) -> Callable[..., None]:
         emit: Annotated[Path | None, _option("DIR", "Write what runs on the machine itself.")] = None,
         dump_ir: Annotated[Path | None, _option("DIR", "Write what each stage of the compiler made.")] = None,
         plan: Annotated[Path | None, _option("FILE", "Pin a plan, or those that --json wrote.", "--plan")] = None,
-        top_k: Annotated[int | None, _option("N", "How many candidates to simulate (6), and to emit (1).")] = None,
+        top_k: Annotated[int | None, _option("N", "The most candidates to simulate (8), and to emit (1).")] = None,
         seed: Annotated[int, _option("N", "For the search (0).", "--seed")] = 0,
         no_cache: Annotated[bool, typer.Option("--no-cache", help="Compile afresh.")] = False,
         cores: Annotated[str | None, _option("XxY", "Use only this grid of cores.")] = None,

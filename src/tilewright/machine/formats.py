@@ -7,6 +7,8 @@ from enum import StrEnum
 TILE = 32
 """A tile is TILE x TILE elements, held as four faces."""
 FACE = 16
+ZERO_BYTES = 512
+"""The zeros that the firmware keeps in each L1, for the network to copy."""
 
 
 class Format(StrEnum):

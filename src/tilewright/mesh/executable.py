@@ -14,9 +14,9 @@ from tilewright.mesh import metalium
 from tilewright.mesh.accesses import check_loads, footprint
 from tilewright.mesh.analysis import nest as n
 from tilewright.mesh.analysis.lift import TOO_WIDE
+from tilewright.mesh.bottleneck import bottleneck
 from tilewright.mesh.bounds import Work, compulsory_work, traffic_without_reuse
 from tilewright.mesh.check import Monitor, check_kernel
-from tilewright.mesh.explain import bottleneck
 from tilewright.mesh.footprint import Footprint
 from tilewright.mesh.plan import Plan
 from tilewright.mesh.printing import format_program

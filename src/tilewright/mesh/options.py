@@ -89,8 +89,8 @@ class Options:
     l1_budget: int | None = None
     plan: Plan = field(default_factory=Plan)
     """The choices that are pinned."""
-    top_k: int = 6
-    """How many of the cost model's favourites are simulated."""
+    top_k: int = 8
+    """The most candidates that are simulated."""
     seed: int = 0
     without: tuple[Technique, ...] = ()
     cache: bool = True

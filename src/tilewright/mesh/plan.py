@@ -111,6 +111,25 @@ class Plan(Record):
     subblock: tuple[Count, Count] | None = None
     """Rows and columns of tiles that every sub-block must divide. The planner never sets it."""
 
+    # A saved plan names the axes of the analysis that it was made for. Each later step of the analysis gave every
+    # plan that it touched a new field or axis, so a saved plan that lacks one is opened without that step.
+
+    @property
+    def _is_saved(self) -> bool:
+        return self.machine is not None and self.fan_in is not None
+
+    @property
+    def allows_limits(self) -> bool:
+        return not self._is_saved or self.online is not None
+
+    @property
+    def allows_products(self) -> bool:
+        return not self._is_saved or "k" in self.blocks
+
+    @property
+    def allows_local_reading(self) -> bool:
+        return not self._is_saved or self.placement is not None
+
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 

@@ -197,6 +197,12 @@ class Pad(Statement):
     tiles: Tiles
     value: float
 
+    @property
+    def clears_rows(self) -> bool:
+        """Whether it only zeroes the block from some row on. The network then copies zeros there, and it waits."""
+        is_level = all(edge.row_step in (0, 1) and not edge.column_step for edge in self.region.edges)
+        return is_level and str(float(self.value)) == "0.0" and not self.tiles.buffer.format.is_block
+
 
 @dataclass(frozen=True)
 class ReadBarrier(Statement):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from numba.extending import register_jitable
 
 
@@ -24,3 +26,9 @@ def strip_width(tiles: int) -> int:
         if tiles % width == 0:
             return width
     return most
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def strip_grain(tiles: int, step: int) -> int:
+    """The width of the narrow strips that follow the wide ones, where the limit moves `step` tiles at a time."""
+    return math.gcd(math.gcd(tiles, step), strip_width(tiles))

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -20,6 +20,11 @@ from tilewright.ir.dtypes import Array
 from tilewright.ir.index import Expr, Range, call, less
 from tilewright.mesh import program as p
 from tilewright.mesh.program import Role, Statement
+
+
+@dataclass(frozen=True)
+class Strips(p.When):
+    """Sweeps over separate parts of a block, which need no fence between them. It lasts until fences are placed."""
 
 
 class Code:
@@ -84,6 +89,9 @@ class Code:
             lambda body: body * condition.constant if condition.is_constant else (p.When(condition, body),)
         ):
             yield
+
+    def strips(self) -> AbstractContextManager[None]:
+        return self._nested(lambda body: (Strips(Expr(1), body),) if body else ())
 
     @contextmanager
     def _nested(self, wrap: Callable[[tuple[Statement, ...]], tuple[Statement, ...]]) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Cuts a block's work into strips of tiles, to leave out what lies beyond a limit and to mask only what an edge cuts.
 
-A sweep has a fixed size, so a length that varies takes two loops: one of wide strips, and one of single tiles.
+A sweep has a fixed size, so a length that varies takes two loops: one of wide strips, and one of narrow ones.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from tilewright.mesh import program as p
 from tilewright.mesh import tile_ops as ops
 from tilewright.mesh.analysis.views import Frame
 from tilewright.mesh.lowering.context import Context
-from tilewright.mesh.subblocks import strip_width
+from tilewright.mesh.subblocks import strip_grain, strip_width
 from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tile_ops import TileOp, Tiles
 
@@ -50,12 +50,16 @@ def _along(
             with code.when(condition):
                 yield chosen, tiles
         return
-    for start, size, is_clean in _spans(context, tiles, clean, Expr(tiles) if live is None else live, bool(masks)):
+    grain = strip_grain(tiles, max(map(context.assignment.tiles, context.graph.steering(frame[way] or "")), default=1))
+    spans = _spans(context, tiles, clean, Expr(tiles) if live is None else live, bool(masks), grain)
+    for start, size, is_clean in spans:
         yield tuple(_shifted(op, way, start) for op in (plain if is_clean else body)), size
 
 
-def _spans(context: Context, tiles: int, clean: Expr, live: Expr, masked: bool) -> Iterator[tuple[Expr, int, bool]]:
-    """Where each strip starts, its size, and if it is wide and among the `clean` tiles."""
+def _spans(
+    context: Context, tiles: int, clean: Expr, live: Expr, masked: bool, grain: int
+) -> Iterator[tuple[Expr, int, bool]]:
+    """Where each strip starts, its size, and if it is wide and among the `clean` tiles. The last may pass the limit."""
     code, width = context.code, strip_width(tiles)
     if clean.is_constant and live.is_constant:
         # A size that no sub-block divides would cost more than a few masks.
@@ -64,7 +68,8 @@ def _spans(context: Context, tiles: int, clean: Expr, live: Expr, masked: bool) 
         yield from ((Expr(start), size, is_clean) for start, size, is_clean in sizes if size)
         return
     wide = code.let("strips", call("div", clean, width, ranges=code.ranges)) if width > 1 or masked else Expr()
-    for name, first, count, size in (("strip", Expr(), wide, width), ("tile", wide * width, live - wide * width, 1)):
+    narrow = call("div", live + grain - 1, grain, ranges=code.ranges) - wide * (width // grain)
+    for name, first, count, size in (("strip", Expr(), wide, width), ("rest", wide * width, narrow, grain)):
         if count != Expr():
             with code.loop(name, count) as trip:
                 yield first + trip * size, size, name == "strip"
@@ -74,7 +79,7 @@ def depths(context: Context, axis: str) -> Iterator[tuple[Expr, int]]:
     """Where each strip of a block that is summed over starts, and its tiles."""
     cut, walker = context.assignment.cuts[axis], context.walker
     if (live := walker.live_tiles(axis)) is not None:
-        yield from ((start, size) for start, size, _ in _spans(context, cut.tiles, live, live, False))
+        yield from ((start, size) for start, size, _ in _spans(context, cut.tiles, live, live, False, 1))
         return
     is_short = walker.is_last(axis) if cut.last_tiles < cut.tiles else Expr()
     for condition, size in ((1 - is_short, cut.tiles), (is_short, cut.last_tiles)):

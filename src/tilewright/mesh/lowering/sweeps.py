@@ -50,8 +50,10 @@ class Sweeper:
 
     def sweep(self, body: Iterable[TileOp], target: Tiles, accumulate: Expr | int = 0) -> None:
         steps = (*body, ops.Pack(0, target, Expr.of(accumulate), location=self.location))
-        for strip in strips(self.context, self.frame, steps, self.task not in self.context.graph.read_by_elements):
-            self.add(*strip)
+        trims = self.task not in self.context.graph.read_by_elements
+        with self.context.code.strips():
+            for strip in strips(self.context, self.frame, steps, trims):
+                self.add(*strip)
 
     def add(self, steps: tuple[TileOp, ...], rows: int, columns: int) -> None:
         used = 1 + max(max(getattr(op, name, 0) for name in ("register", "scratch")) for op in steps)

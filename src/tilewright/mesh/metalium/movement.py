@@ -33,6 +33,8 @@ def print_movement(out: Printer, scope: Scope, statement: Statement) -> None:
             routine = f"tw::read<{statement.burst}>" if isinstance(statement, Read) else "tw::write"
             operands = [out.tensor(tensor), scope.spell(page), block(out, scope, tiles, reserved=reads)]
             _call(out, routine, *operands, _region(scope, region), _crossings(out, statement))
+        case Pad(region, tiles) if statement.clears_rows:
+            _call(out, "tw::clear_rows", block(out, scope, tiles, reserved=True), _region(scope, region))
         case Pad(region, tiles, value):
             filler = str(int(value)) if tiles.buffer.format is Format.INT32 else float_literal(value)
             _call(out, "tw::pad", block(out, scope, tiles, reserved=True), _region(scope, region), filler)

@@ -163,6 +163,9 @@ def _block_routines(statement: p.Transfer | p.Pad, scope: Scope) -> Iterator[_Pi
     by_rows = bool(edges) and not isinstance(statement, p.Read)
     integer = integer_type((0, 0), *(scope.range(edge.bound) for edge in edges))
     yield None, 64 + 24 * len(edges)
+    if isinstance(statement, p.Pad) and statement.clears_rows:
+        yield ("clear", format, len(edges), integer), 400 + 40 * len(edges)
+        return
     size = (0 if tensor is None else 480 if tensor.shard else 350) + (
         350 + 260 * len(edges) if by_rows else 70 * len(edges)
     )

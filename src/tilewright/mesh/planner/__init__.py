@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from tilewright.machine.mesh import Mesh
 from tilewright.mesh.options import Options
+from tilewright.mesh.planner.belief import Belief
 from tilewright.mesh.planner.model import Model
 from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.planner.search import Candidate, Effort, Search
 from tilewright.mesh.planner.space import Space
 from tilewright.mesh.tasks.graph import TaskGraph
 
-__all__ = ["Candidate", "Effort", "Search", "start_search"]
+__all__ = ["Belief", "Candidate", "Effort", "Search", "start_search"]
 
 
 def start_search(graph: TaskGraph, machine: Mesh, options: Options, effort: Effort | None = None) -> Search:

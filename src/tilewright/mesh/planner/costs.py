@@ -16,7 +16,7 @@ from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner import transfers
 from tilewright.mesh.planner.records import Kind, Problem, Tables, Trips
 from tilewright.mesh.planner.transfers import elements
-from tilewright.mesh.subblocks import strip_width, subblock
+from tilewright.mesh.subblocks import strip_grain, strip_width, subblock
 
 
 @internal
@@ -58,11 +58,11 @@ def cut_axes(problem: Problem, cuts: Array, row: Array) -> bool:
 def _cut_short(problem: Problem, cuts: Array, number: int) -> None:
     """An axis with a limit. Its blocks are dealt round, and the busiest core has the first."""
     variable, cut = problem.variables[number], cuts[number]
-    tiles, spread, rounds, is_shared = variable.mean, variable.most - variable.mean, 1, False
+    tiles, spread, rounds, is_shared, step = variable.mean, variable.most - variable.mean, 1, False, 1
     for axis in range(problem.sizes.shape[2]):
         if variable.steering >> axis & 1:
             # A block goes as far as its longest row.
-            tiles += (cuts[axis].block - 1) / 2
+            tiles, step = tiles + (cuts[axis].block - 1) / 2, max(step, cuts[axis].block)
             if not variable.is_drawn:
                 tiles = _dealt(cuts[axis], problem.variables[axis].size, tiles, spread)
             rounds, is_shared = rounds * cuts[axis].trips, is_shared or cuts[axis].cores > 1
@@ -71,6 +71,8 @@ def _cut_short(problem: Problem, cuts: Array, number: int) -> None:
     tiles, lap = min(tiles, variable.size), cut.block * cut.cores
     cut.count = min(max((tiles - 0.5) / lap + 0.5, 1.0), cut.trips)
     cut.live = min((tiles + (cut.cores - 1) * min(cut.block, tiles) / 2) / cut.cores / cut.count, cut.block)
+    cut.grain = strip_grain(cut.block, step)
+    cut.left, cut.masked = (strip_width(cut.block) - cut.grain) / 2 / cut.count, step / cut.count
     if variable.is_drawn or cut.trips > 1:
         cut.used, cut.filled = cut.live, cut.live / cut.block * min(variable.mean / tiles, 1.0)
     if variable.is_drawn:  # The last block is short, so about one block's work overlaps with nothing.
@@ -94,12 +96,12 @@ def _dealt(cut: Any, size: int, mean: float, spread: float) -> float:
 def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_close: bool) -> None:
     """Also resets the genes that make no difference, so that equal plans are equal rows."""
     rates, cuts, semaphores, merges = problem.rates[0], tables.cuts, 0, False
-    look = r.Look(row[r.BALANCED], row[r.PLACED], is_close)
+    look, estimate.l1_bytes = r.Look(row[r.BALANCED], row[r.PLACED], is_close), 0
     for number in range(len(tables.items)):
         item, cost = tables.items[number], tables.costs[number]
         cost.role, cost.slots, cost.trips, cost.over = item.role, item.slots, item.trips, item.over
         cost.lap = cost.cycles = cost.dram_cycles = cost.first_cycles = cost.last_cycles = 0
-        cost.queue_cycles = cost.row_padding = cost.column_padding = 0
+        cost.queue_cycles = cost.jammed = cost.row_padding = cost.column_padding = 0
         tiles = cuts[item.rows].block * cuts[item.columns].block
         if item.kind == Kind.READ:
             semaphores += transfers.load(problem, tables, number, row, look)
@@ -124,19 +126,57 @@ def cost_items(problem: Problem, tables: Tables, row: Array, estimate: Any, is_c
             rows, columns = elements(problem, cuts, item.rows), elements(problem, cuts, item.columns)
             cost.cycles = item.once + rows * (columns * item.per_tile + math.ceil(columns / FACE) * item.per_section)
         elif item.gene >= 0:
-            cost.slots = row[item.gene]
+            cost.slots = row[item.gene] = transfers.useful_slots(problem, cuts, item.loops, row[item.gene])
         estimate.l1_bytes += int(cost.slots * tiles * item.tile_bytes)
     row[r.FAN_IN] = row[r.FAN_IN] if merges else 2
     estimate.fits = estimate.l1_bytes <= rates.l1_bytes and semaphores <= rates.semaphores
 
 
 @internal
+def shorten_queues(problem: Problem, tables: Tables, row: Array, l1_bytes: int) -> bool:
+    """Whether a candidate that was too large for L1 now fits. The queues in the fewest loops lose slots first."""
+    excess = l1_bytes - problem.rates[0].l1_bytes
+    for loops in range(len(tables.cuts) + 1 if excess > 0 else 0):
+        for item in tables.items[::-1]:
+            is_load = item.kind == Kind.READ
+            if item.gene >= 0 and item.kind != Kind.MULTICAST and loops == item.slots * is_load:
+                gene, slot = item.gene + r.DEPTH * is_load, int(item.tile_bytes)
+                slot *= tables.cuts[item.rows].block * tables.cuts[item.columns].block
+                lost = min(row[gene] - problem.least[gene], -(-excess // slot))
+                row[gene], excess = row[gene] - max(lost, 0), excess - max(lost, 0) * slot
+                if excess <= 0:
+                    return True
+    return False
+
+
+@internal
 def _sweep(rates: Any, cuts: Array, item: Any) -> float:
+    """Along an axis with a limit, there are wide strips and then narrow ones. A sum takes those a tile at a time."""
+    total = 0.0
+    for narrow in range(8):
+        rows, down = _strips(cuts[item.rows], cuts[item.rows].block, narrow & 1, item.masking)
+        columns, across = _strips(cuts[item.columns], cuts[item.columns].block, narrow & 2, item.masking)
+        depth, deep = _strips(cuts[item.depth], cuts[item.depth].used, narrow & 4, 0.0)
+        depth, deep = (1.0, depth * deep) if narrow & 4 else (depth, deep)
+        if down * across * deep:
+            total += down * across * deep * _strip(rates, item, int(rows), int(columns), depth)
+            total += down * across * rows * columns * item.masking if narrow & 3 else 0.0
+    return total
+
+
+@inlined
+def _strips(cut: Any, whole: float, is_narrow: int, masking: float) -> tuple[float, float]:
+    """The tiles that one kind of sweep takes along an axis, and how many such sweeps a block has."""
+    if not cut.live:
+        return float(whole), 0.0 if is_narrow else 1.0
+    width = strip_width(cut.block)
+    rest = min(cut.left + (cut.masked if masking else 0.0), cut.live)
+    return (float(cut.grain), rest / cut.grain) if is_narrow else (float(width), (cut.live - rest) / width)
+
+
+@internal
+def _strip(rates: Any, item: Any, rows: int, columns: int, depth: float) -> float:
     """The math unit and the packer work on alternate sub-blocks, so the slower of the two sets the pace."""
-    rows, down = _strips(cuts[item.rows], cuts[item.rows].block)
-    columns, across = _strips(cuts[item.columns], cuts[item.columns].block)
-    depth, deep = _strips(cuts[item.depth], cuts[item.depth].used)
-    rows, columns, runs_of_it = int(rows), int(columns), down * across * deep
     height, width = subblock(rows, columns, item.registers)
     tiles = height * width
     section = item.per_section + tiles * (item.per_tile + depth * item.per_depth)
@@ -151,14 +191,7 @@ def _sweep(rates: Any, cuts: Array, item: Any) -> float:
         section += max(depth * unpacking, products * rates.product + depth * reloading)
     packing = tiles * item.pack
     drain = min(section, packing) if item.trips == Trips.ALL or item.trips == Trips.LAST else 0.0
-    return float((item.once + rows * columns // tiles * max(section, packing) + drain) * item.period * runs_of_it)
-
-
-@inlined
-def _strips(cut: Any, whole: float) -> tuple[float, float]:
-    """The tiles that a sweep takes along an axis, and how many such sweeps a block has."""
-    width = strip_width(cut.block)
-    return (float(width), cut.live / width) if cut.live else (float(whole), 1.0)
+    return float((item.once + rows * columns // tiles * max(section, packing) + drain) * item.period)
 
 
 @internal

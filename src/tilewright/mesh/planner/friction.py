@@ -25,6 +25,9 @@ FRICTION = {
     "straying": 0.24,  # The share of balanced traffic on the network that it does not prefer.
     "sprawling": 2.06,  # Times the load of a multicast to a rectangle, which needs all its links at once.
     "trailing": 0.34,  # The share of the other processor's queue at the banks that a read on shared networks waits for.
+    "flooding": 1.5,  # What two reads on shared networks lose, as a share of the lesser time that they jam them.
+    "jittering": 0.05,  # The share of a read into a queue of one slot that shows, since no two blocks take as long.
+    "lagging": 0.02,  # The share of any transfer that does.
     "merging": 1.08,  # Times the latency of one level of a merge.
     "gathering": 1.48,  # Times the time that its partial results take on a link.
     "coupling": 0.77,  # The share of the other processor's transfer that a barrier on shared networks waits for.

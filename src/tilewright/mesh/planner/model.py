@@ -10,7 +10,7 @@ from tilewright.ir.dtypes import Array
 from tilewright.jit import entry
 from tilewright.machine.routing import Routes, routes
 from tilewright.mesh.planner import records as r
-from tilewright.mesh.planner.costs import cost_items, cut_axes
+from tilewright.mesh.planner.costs import cost_items, cut_axes, shorten_queues
 from tilewright.mesh.planner.playback import bound, play
 from tilewright.mesh.planner.rates import Rates
 from tilewright.mesh.planner.records import Problem, Tables
@@ -27,6 +27,7 @@ class Model:
         self.problem = Problem(
             rates=rates.constants(l1_budget),
             variables=space.described(),
+            least=np.array([min(domain, default=1) for domain in space.domains]),
             sizes=space.factors,
             weights=space.weights,
             paths=tables.paths,
@@ -40,7 +41,7 @@ class Model:
         self._shape = cache(self._find_shape)
 
     def estimate(self, rows: Array, *, played: bool, schedules: int | None = None) -> Array:
-        """An `ESTIMATE` for each row. Genes that make no difference are reset, in place.
+        """An `ESTIMATE` for each row. In place, genes that make no difference are reset, and queues are made to fit.
 
         Schedules are slow to make. Once it has made so many new ones, rows that need another are said not to fit.
         """
@@ -79,8 +80,13 @@ def _memory(tables: Routes) -> tuple[Array, Array]:
 def _judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played: bool, estimates: Array) -> None:
     for place in chosen:
         estimate = estimates[place]
-        if cut_axes(problem, tables.cuts, rows[place]):
+        is_open = cut_axes(problem, tables.cuts, rows[place])
+        while is_open:
             cost_items(problem, tables, rows[place], estimate, played)
+            is_open = shorten_queues(problem, tables, rows[place], estimate.l1_bytes)
         if estimate.fits:
             bound(problem, tables, estimate)
-            estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound) if played else 0.0
+        if estimate.fits and played:
+            estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound)
+            rates = problem.rates[0]
+            estimate.cycles += rates.jittering * estimate.exposed + rates.lagging * estimate.moving

@@ -47,6 +47,8 @@ def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
                 cost.row_padding / tables.cuts[item.rows].count + cost.column_padding / tables.cuts[item.columns].count
             )
             processors[cost.role].busy += runs * (1 - skipped / trips) * (cost.cycles + padding)
+            if item.kind == Kind.READ and cost.slots == 1 and cost.trips == Trips.ALL:
+                estimate.exposed += (runs - 1) * cost.cycles
             dram += runs * (1 - skipped / trips) * cost.dram_cycles
             if tables.items[instruction.item].kind == Kind.READ and not processors[r.COMPUTE].busy:
                 first = max(first, cost.cycles + tables.costs[instruction.item + 1].cycles)
@@ -56,6 +58,8 @@ def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
         if processors[role].busy > estimate.bound:
             estimate.limit, estimate.bound = role, processors[role].busy
     estimate.bound = rates.launch + max(estimate.bound, first + processors[r.COMPUTE].busy + last)
+    estimate.moving = processors[r.READER].busy + processors[r.WRITER].busy
+    estimate.computing = processors[r.COMPUTE].busy
     estimate.dram_bytes = dram * rates.banks / rates.bank
 
 
@@ -104,7 +108,7 @@ def _run(rates: Any, tables: Tables, is_shared: int) -> float:
     while True:
         while _proceed(tables, r.READER) | _proceed(tables, r.COMPUTE) | _proceed(tables, r.WRITER):
             pass
-        slowness, step = _slowness(rates, tables), math.inf
+        slowness, step = _slowness(rates, tables, is_shared), math.inf
         for role in range(3):
             if processors[role].item >= 0:
                 step = min(step, processors[role].left * (1.0 if role == r.COMPUTE else slowness))
@@ -135,7 +139,7 @@ def _wait(rates: Any, tables: Tables, number: int, other: Any) -> float:
 
 
 @inlined
-def _slowness(rates: Any, tables: Tables) -> float:
+def _slowness(rates: Any, tables: Tables, is_shared: int) -> float:
     """By how much the reader and the writer hold each other up."""
     first, second = tables.processors[r.READER].item, tables.processors[r.WRITER].item
     if min(first, second) <= r.WRITER:
@@ -146,6 +150,8 @@ def _slowness(rates: Any, tables: Tables) -> float:
     turns = rates.turning * ours * theirs / max(ours + theirs, 1e-9) * (tables.items[second].kind == Kind.WRITE)
     clashing = (a.first_cycles * b.first_cycles + a.last_cycles * b.last_cycles) / (a.cycles * b.cycles)
     slowness = 1 + rates.crossing * min(ours, theirs) + rates.jostling * clashing
+    if is_shared and tables.items[second].kind == Kind.READ == tables.items[first].kind:
+        slowness = max(slowness, 1 + rates.flooding * min(a.jammed, b.jammed))
     return float(max(slowness, ours + theirs + turns * (1 / rates.turnaround - 1)))
 
 

@@ -105,12 +105,15 @@ class Rates:
                 return self._unpack(lhs.task.result.format, rhs.task.result.format)
             case ops.Vector():
                 return self._vector(op.primitive, op.dtype)
-            case t.Clip(_, guard):  # Along an axis with a limit, only the few tiles that the edge cuts are masked.
-                is_rare = any(guard.coefficient(axis) == 1 for axis in self.graph.analysis.limits)
-                return None, 2 * self.machine.vector.move_cycles / (4 if is_rare else 1)
+            case t.Clip():
+                return None, 0.0 if self._is_rare(op) else 2 * self.machine.vector.move_cycles
             case ops.Collapse() | ops.Cumsum():
                 return "within a tile", self.machine.vector.reduce_cycles
         return None, self.machine.vector.move_cycles
+
+    def _is_rare(self, op: ops.TileOp) -> bool:
+        """Along an axis with a limit, only the few tiles that the edge cuts are masked."""
+        return isinstance(op, t.Clip) and any(op.guard.coefficient(axis) == 1 for axis in self.graph.analysis.limits)
 
     def _setups(self, kinds: Iterable[object], has_dot: bool) -> tuple[float, float]:
         """Once, and in each section. A unit that does one kind of thing is set up once."""
@@ -145,6 +148,7 @@ class Rates:
             "once": once + 2 * self.machine.scalar.sync_cycles,
             "per_section": self.machine.matrix.section_cycles + each,
             "per_tile": sum(cycles for _, cycles in works),
+            "masking": 2 * self.machine.vector.move_cycles * sum(map(self._is_rare, task.ops)) * last,
             "pack": self._pack(target, task.accumulates or (has_dot and not (first or last))),
         }
 

@@ -58,7 +58,7 @@ class Op(IntEnum):
 ITEM = record(
     "kind trips over rows columns depth gene role slots needs serves loops inmost registers "
     "pitch shard_rows shard_columns across in_l1 is_placed padded",
-    "tile_bytes held_bytes once per_section per_tile per_depth pack period",
+    "tile_bytes held_bytes once per_section per_tile per_depth pack period masking",
 )
 """A buffer, or a piece of work on a block of `rows` x `columns`. `tables.py` says what each kind makes of the rest."""
 
@@ -70,15 +70,18 @@ VARIABLE = record("size unit extent is_parallel is_bound steering is_limited is_
 """`size` is in `unit`s of elements. A counter makes `mean` trips on average and `most` at worst, by its `steering`.
 For an axis with a limit, those count the tiles before it. `is_drawn` says that data decides where it is."""
 
-CUT = record("block trips cores x y x_weight y_weight turned", "count used filled live")
+CUT = record("block trips cores x y x_weight y_weight turned grain", "count used filled live left masked")
 """Under one candidate. If it is `turned`, cores start at different trips.
 `used` is the busiest core's mean block, and `filled` the share of all blocks that is real.
-`live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none."""
+`live` is the mean number of a block's tiles before the axis's limit, or 0 if it has none. Of those, `left`
+are left over from wide strips, and so many more are `masked`. Both go in strips of `grain` tiles."""
 
 COST = record(
-    "role slots trips over lap", "cycles queue_cycles dram_cycles first_cycles last_cycles row_padding column_padding"
+    "role slots trips over lap",
+    "cycles queue_cycles jammed dram_cycles first_cycles last_cycles row_padding column_padding",
 )
 """An item under one candidate, with its load on DRAM and on the busiest link of the first network and the last.
+`jammed` is the share of its time for which it keeps some link or bank busy.
 A run on the last block of rows or of columns has padding to do."""
 
 KNOWN = record("key", "link other")
@@ -91,8 +94,10 @@ RATES = record(
 """Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte."""
 
 LIMITS = ("reader", "compute", "writer", "dram")
-ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes steps")
-"""`limit` numbers the busiest of `LIMITS`. `cycles` is 0 unless the candidate was played, which takes about `steps`."""
+ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes steps moving computing exposed")
+"""`limit` numbers the busiest of `LIMITS`. `cycles` is 0 unless the candidate was played, which takes about `steps`.
+`moving` and `computing` are how long the reader and the writer together, and the compute processor, are busy.
+`exposed` is the part of the first that goes to refilling queues of one slot."""
 
 
 class Problem(NamedTuple):
@@ -100,6 +105,8 @@ class Problem(NamedTuple):
 
     rates: Array
     variables: Array
+    least: Array
+    """By gene: its least value."""
     sizes: Array
     """By layout, direction and axis: how many cores."""
     weights: Array

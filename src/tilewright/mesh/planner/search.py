@@ -23,10 +23,12 @@ from tilewright.mesh.planner.model import Model
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
 _HANDICAP = 0.03
+_EXPOSED = 0.06
+"""The share of transfers that a candidate is guessed not to hide, when choosing which to play."""
 _SMALL_SEEDS = 16
 """Of the first block sizes on a layout, so many are also tried with no multicast, and with the widest merges.
 Small launches prefer those."""
-_STEPS = 500
+_STEPS = 1000
 """Plays that take more steps than this count for more."""
 _SETTLED = 0.998
 """A round that leaves the leaders with more than this share of their time is the last."""
@@ -42,7 +44,7 @@ class Effort:
     """Block sizes tried at first on each of those."""
     beam: int = 6
     rounds: int = 6
-    plays: int = 400
+    plays: int = 640
     """In each round, at most."""
     tasks: int = 220
     """Scheduled in each round, at most."""
@@ -86,7 +88,16 @@ class Search:
 
     def best(self, count: int) -> list[Candidate]:
         """The favourite, and then the best of other kinds: the model errs alike on plans that are alike."""
-        return [self.candidate(self._rows[place], self._estimates[place]) for place in self._leaders(count)]
+        return list(map(self.candidate, *self.ranked(count)))
+
+    def ranked(self, count: int) -> tuple[Array, Array]:
+        """The rows and the estimates of the same."""
+        places = self._leaders(count)
+        return self._rows[places], self._estimates[places]
+
+    @property
+    def cycles(self) -> float:
+        return float(self._estimates["cycles"].min(initial=math.inf))
 
     def candidate(self, row: Array, estimate: Array) -> Candidate:
         figures = float(estimate["cycles"]), float(estimate["dram_bytes"]), int(estimate["l1_bytes"])
@@ -98,7 +109,9 @@ class Search:
         bounds = self.model.estimate(rows, played=False, schedules=schedules)
         keys, places = np.unique(rows @ self._salt, return_index=True)
         is_new = (bounds["fits"][places] > 0) & ~np.isin(keys, self._seen)
-        order = np.argsort(self._scores(bounds[places[is_new]], "bound"), kind="stable")[: self.effort.plays]
+        fresh = bounds[places[is_new]]
+        guesses = self._scores(fresh, "bound") + _EXPOSED * fresh["moving"]
+        order = np.argsort(guesses, kind="stable")[: self.effort.plays]
         places, keys = places[is_new][order], keys[is_new][order]
         if len(self._rows):
             hopeful = bounds["bound"][places] <= self._estimates["cycles"][self._leaders(self.effort.beam)].max()
@@ -189,16 +202,19 @@ class Search:
         blocks = [(r.BLOCKS + axis, space.blocks(row[r.LAYOUT], axis)) for axis in self._axes]
         free = [choice for choice in blocks if len(choice[1]) > 1]
         near = [(gene, _around(sizes, row[gene])) for gene, sizes in free]
-        groups: list[Sequence[_Choice]] = [
-            [(gene, domain)] for gene, domain in enumerate(domains) if gene != r.LAYOUT and len(domain) > 1
-        ]
-        groups += [*itertools.combinations(free, min(len(free), 2)), near]
+        # Blocks come first, since the moves that need new schedules are served in order.
+        groups: list[Sequence[_Choice]] = [near, *itertools.combinations(free, min(len(free), 2))]
+        # An axis in one block has no loop, which changes the schedule and leaves less room for the others.
+        smaller = {gene: [size for size in sizes if size <= 2 * row[gene]] or sizes for gene, sizes in free}
+        groups += [[*(smaller | {gene: sizes[-1:]}).items()] for gene, sizes in free if row[gene] < sizes[-1]]
+        groups += [[(gene, domain)] for gene, domain in enumerate(domains) if gene != r.LAYOUT and len(domain) > 1]
         for gene in space.load_genes.values():
             groups.append([(gene + part, domains[gene + part]) for part in (r.SHARE, r.SENDER, r.PROCESSOR)])
             if len(domains[gene + r.KEEP]) > 1:
                 groups.append([(r.ORDER, domains[r.ORDER]), (gene + r.KEEP, domains[gene + r.KEEP]), *near])
         groups.append([(gene + r.PROCESSOR, domains[gene + r.PROCESSOR]) for gene in space.load_genes.values()])
         groups += [[(gene, domains[gene]), *near] for gene in space.store_genes.values()]
+        groups.append([*((gene + r.DEPTH, domains[gene + r.DEPTH]) for gene in space.load_genes.values()), *near])
         for group in groups:
             yield _varied(row, group, 256, self._random)
         # On another layout, keep the blocks, or else the number of trips.

@@ -76,6 +76,9 @@ class _Writer:
     def mask(self, names: Iterable[str]) -> int:
         return self.space.mask(frozenset(names))
 
+    def _loops(self, scope: Scope) -> int:
+        return self.mask(outer.axis for outer in scope.chain if outer.axis)
+
     def scope(self, scope: Scope) -> None:
         for item in scope.items:
             match item:
@@ -102,10 +105,8 @@ class _Writer:
     def _reserve(self, step: Step, role: Role) -> None:
         if step.is_queued:
             block, gene = step.task.result, self.space.store_genes.get(step.task, -1)
-            size = block.format.tile_bytes
-            self._queues[step] = self.item(
-                Kind.BUFFER, block.frame, gene=gene, slots=self.space.graph.slots(step.task), tile_bytes=size
-            )
+            fields = {"slots": self.space.graph.slots(step.task), "tile_bytes": block.format.tile_bytes}
+            self._queues[step] = self.item(Kind.BUFFER, block.frame, gene=gene, loops=self._loops(step.home), **fields)
             self.script.append((Op.RESERVE, _ROLES[role], self._queues[step]))
 
     def _hand_over(self, step: Step, producer: int) -> None:
@@ -139,7 +140,7 @@ class _Writer:
         self.transfers[len(self.items)] = task
         return {
             "needs": self.mask(distinguishing_axes(self.space.graph, step)),
-            "loops": self.mask(scope.axis for scope in step.scope.chain if scope.axis),
+            "loops": self._loops(step.scope),
             "inmost": self.space.number(step.scope.axis),
             "serves": self.mask(task.serves),
             "tile_bytes": tensor.format.tile_bytes,
@@ -152,9 +153,10 @@ class _Writer:
         }
 
     def _load(self, step: Step, task: t.Load) -> None:
-        """`slots` says whether it runs more than once, and `per_tile` how many lines of an edge's tiles are padded."""
+        """`slots` is how deep in loops it is, from 1, and `per_tile` how many lines of an edge's tiles are padded."""
         fields, ranges = self._transfer(step, task), self.space.graph.analysis.nest.ranges
         fields |= {"gene": self.space.load_genes[task], "slots": len(step.scope.chain)}
+        fields["once"] = task.other == 0 and not task.tensor.format.is_block
         for guard in task.padded:
             for axis in guard.variables.intersection(task.frame):
                 fields["padded"] = int(fields.get("padded", 0)) | self.mask([axis])

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.ir.dtypes import Array
 from tilewright.jit import inlined, internal
-from tilewright.machine.formats import FACE, TILE
+from tilewright.machine.formats import FACE, TILE, ZERO_BYTES
 from tilewright.mesh.balance import burst_pages
 from tilewright.mesh.planner import records as r
 from tilewright.mesh.planner import traffic
@@ -81,7 +81,7 @@ def _transfer(problem: Problem, tables: Tables, number: int, sender: int, shape:
     apart = max(max(issuing, port) + latency, queueing * rates.drifting, busiest * rates.filling)
     cost.cycles = how_often * (together + drift * (apart - together)) + 3 * rates.sync
     cost.dram_cycles = how_often * senders * pages * service / rates.banks
-    cost.queue_cycles = queueing / bursts
+    cost.queue_cycles, cost.jammed = queueing / bursts, how_often * queueing / cost.cycles
     on_last = (rates.straying if is_read else 1 - rates.straying) if is_spread else min(network, 1)
     links *= how_often * (1 + is_spread)
     cost.first_cycles, cost.last_cycles = links * (1 - on_last), links * on_last
@@ -127,6 +127,15 @@ def _cut_rows(problem: Problem, cuts: Array, item: Any) -> float:
     return float(along + down)
 
 
+@inlined
+def useful_slots(problem: Problem, cuts: Array, loops: int, slots: int) -> int:
+    """A queue needs no more than it will ever be given blocks."""
+    blocks = slots if loops >> problem.sizes.shape[2] else 1
+    for axis in range(problem.sizes.shape[2]):
+        blocks = min(blocks * cuts[axis].trips, slots) if loops >> axis & 1 else blocks
+    return blocks
+
+
 @internal
 def load(problem: Problem, tables: Tables, number: int, row: Array, look: Look) -> int:
     """Returns how many semaphores it takes."""
@@ -146,7 +155,7 @@ def load(problem: Problem, tables: Tables, number: int, row: Array, look: Look) 
     elif genes[r.PROCESSOR] == r.BY_RELAY and genes[r.SHARE] == r.NONE:
         genes[r.PROCESSOR] = r.BY_READER
     cost.role = r.WRITER if genes[r.PROCESSOR] == r.BY_WRITER else r.READER
-    cost.slots = genes[r.DEPTH] = genes[r.DEPTH] if item.slots > 1 else 1
+    cost.slots = genes[r.DEPTH] = useful_slots(problem, cuts, item.loops, genes[r.DEPTH])
     if genes[r.KEEP] < 0 or not tables.laps[number, genes[r.KEEP], 1]:
         genes[r.KEEP] = -1
     else:
@@ -155,12 +164,20 @@ def load(problem: Problem, tables: Tables, number: int, row: Array, look: Look) 
         for axis in range(len(cuts)):
             cost.slots *= cuts[axis].trips if cost.lap >> axis & 1 else 1
     _transfer(problem, tables, number, genes[r.SENDER], shape, look)
-    padding = item.tile_bytes * item.per_tile / TILE * problem.rates[0].fill
-    cost.row_padding = padding * cuts[item.columns].used if item.rows >= 0 and item.padded >> item.rows & 1 else 0.0
-    cost.column_padding = (
-        padding * cuts[item.rows].used if item.columns >= 0 and item.padded >> item.columns & 1 else 0.0
-    )
+    _pad(problem.rates[0], cuts, item, cost)
     return 0 if genes[r.SHARE] == r.NONE else 2 if genes[r.SHARE] <= r.RECTANGLE else 4
+
+
+@inlined
+def _pad(rates: Any, cuts: Array, item: Any, cost: Any) -> None:
+    """Scalar code fills `per_tile` lines of each tile on an edge, unless `once` says that the network clears them."""
+    size = item.tile_bytes * item.per_tile / TILE
+    if item.columns >= 0 and item.padded >> item.columns & 1:
+        cost.column_padding = size * rates.fill * cuts[item.rows].used
+    if item.rows >= 0 and item.padded >> item.rows & 1:
+        clearing = 2 * math.ceil(size / 2 / ZERO_BYTES) * (rates.issue + rates.page)
+        each = clearing if item.once and not cost.column_padding else size * rates.fill
+        cost.row_padding = each * cuts[item.columns].used
 
 
 @internal

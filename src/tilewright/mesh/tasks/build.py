@@ -24,6 +24,7 @@ from tilewright.mesh.tasks import graph as t
 from tilewright.mesh.tasks.effects import Effects
 from tilewright.mesh.tasks.fusion import Fuser, Pass, spreads, take, transposes
 from tilewright.mesh.tasks.graph import Block, Operand, Task
+from tilewright.mesh.tasks.padding import is_absorbed
 from tilewright.mesh.tasks.placement import Placement
 from tilewright.mesh.tasks.scalar import ScalarWriter
 from tilewright.mesh.tasks.units import Units, is_wide, register_type
@@ -322,6 +323,7 @@ class Builder:
         tiling, tensor = self.placement.tilings[node], self.placement.tensor(node)
         guards = (*node.guards, *tiling.bounds)
         want = want if tiling.column is None else Want("vector")
+        seen = (guard for guard in guards if self.effects.is_seen(node, guard))
         task = t.Load(
             block=want.block(tiling.frame, tensor.format, None not in tiling.frame),
             name=self._name(node, "load"),
@@ -329,7 +331,7 @@ class Builder:
             frame=tiling.frame,
             coordinates=tiling.coordinates,
             guards=(*guards, *(guard for guard in node.assumed if is_edge(guard, self.vector))),
-            padded=tuple(guard for guard in guards if self.effects.is_seen(node, guard)),
+            padded=tuple(g for g in seen if not is_absorbed(node, g, self.nest, self.fuser, self.placement)),
             other=node.other,
             serves=self.effects.serves(node) if node.order else frozenset(self.nest.axes),
             role=self.effects.role(node),

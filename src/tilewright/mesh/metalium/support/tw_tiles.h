@@ -130,6 +130,14 @@ struct Region {
         return cover;
     }
 
+    // How many rows it has, if each edge is level with a step of 1, or takes all or nothing.
+    int32_t height() const {
+        Int height = rows * TILE;
+        for (int index = 0; index < Edges; index++)
+            if (edges[index].row_step || edges[index].bound <= 0) height = min(height, max(edges[index].bound, Int(0)));
+        return height;
+    }
+
     // Which of the 16 elements from (row, column) on are in the region. They are always one run.
     Span span(int32_t row, int32_t column) const {
         int32_t first = 0, last = FACE;

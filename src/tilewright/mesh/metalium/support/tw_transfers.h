@@ -108,6 +108,21 @@ template <typename Format>
     for (uint32_t word = 0; word < words; word++) at<uint32_t>(tile + 4 * word) = saved[word];
 }
 
+// Zero a block from the first row that a region leaves out, by copying from the zeros that the firmware keeps in L1.
+template <typename Format, typename Region>
+[[gnu::noinline]] void clear_rows(const Block<Format>& block, const Region& region) {
+    const uint64_t zeros = get_noc_addr(MEM_ZEROS_BASE);
+    constexpr int32_t most = MEM_ZEROS_SIZE / Format::row_bytes;
+    const int32_t end = region.rows * TILE;
+    for (int32_t row = region.height(), rows; row < end; row += rows) {
+        rows = most - row % most;
+#pragma GCC unroll 0
+        for (int32_t column = 0; column < region.columns * TILE; column += FACE)
+            noc_async_read_one_packet(zeros, block.row_of(row, column).data, rows * Format::row_bytes);
+    }
+    noc_async_read_barrier();
+}
+
 // A tensor, as a matrix of pages that is `width` wide.
 template <typename Accessor>
 struct Pages {

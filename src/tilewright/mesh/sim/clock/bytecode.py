@@ -161,7 +161,8 @@ class Assembly:
                 row = len(self._crossings) - 1 if statement.crossings else 0
                 return op, region, self._tensor(statement.tensor), self._value(statement.page, scope), row, burst
             case ir.Pad():
-                return Op.PAD, self._region(statement.region, statement.tiles.buffer.format.tile_bytes, scope)
+                region = self._region(statement.region, statement.tiles.buffer.format.tile_bytes, scope)
+                return Op.PAD, region, statement.clears_rows
             case ir.ReadBarrier() | ir.WriteBarrier():
                 return Op.BARRIER, layout.READS if isinstance(statement, ir.ReadBarrier) else layout.WRITES
             case ir.Multicast():

@@ -35,7 +35,7 @@ class Op(IntEnum):
     POP = 20
     SWEEP = 21  # Sweep a, with register b more cycles to pack each section.
     FENCE = 22
-    PAD = 23  # region a
+    PAD = 23  # region a, by the network if b
     SCALAR = 24  # Scalar cost a, over register b by register c elements.
     BARRIER = 25  # for the traffic of direction a
     READ = 26  # Region a of tensor b, from the page in register c. Row d of `Code.crossings` has its networks.

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright.ir.dtypes import Array
 from tilewright.jit import entry, inlined
-from tilewright.machine.formats import FACE, TILE
+from tilewright.machine.formats import FACE, TILE, ZERO_BYTES
 from tilewright.mesh.sim.clock import agenda, layout, network, regions
 from tilewright.mesh.sim.clock.layout import READS, WINDOWS, WRITES, Code, Log, Op, State, Status
 
@@ -227,8 +227,12 @@ def _scalar_work(state: State, code: Code, instruction: Any, registers: Array) -
         columns = region.columns * TILE
         for row in range(region.rows * TILE):
             outside += columns - regions.count_inside(code, region, registers, row, 0, columns)
-        constants = state.constants[0]
-        return constants.sync_cycles + outside * region.tile_bytes / (TILE * TILE) * constants.fill_cycles
+        constants, size = state.constants[0], outside * region.tile_bytes / (TILE * TILE)
+        if instruction.b and outside:
+            bands = -(-outside // columns * region.tile_bytes // (_FACE_ROWS * ZERO_BYTES))
+            issuing = bands * (columns // FACE) * (constants.issue_cycles + constants.page_cycles)
+            return constants.sync_cycles + constants.read_cycles + max(issuing, size * constants.link_cycles)
+        return constants.sync_cycles + size * constants.fill_cycles
     cost, rows, columns = code.scalar_costs[instruction.a], registers[instruction.b], registers[instruction.c]
     rows, columns = max(rows, 0), max(columns, 0)
     face_rows = -(-columns // FACE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,14 @@ def block_of(tiles: Array, first: int, shape: Sequence[int], pitches: Sequence[i
     return np.ndarray((*shape, TILE, TILE), tiles.dtype, tiles, first * step, strides)
 
 
+class Operand(NamedTuple):
+    """A block, ready for the matrix unit."""
+
+    factors: list[Array]
+    edge: Array
+    """The bits of its last 32 terms, one to a row."""
+
+
 class Slot:
     """A slot's tiles. A multicast gives its receivers the sender's own slot, which is copied if anyone then writes."""
 
@@ -34,8 +43,7 @@ class Slot:
     def __init__(self, tiles: Array) -> None:
         self.tiles = tiles
         self.shared = False
-        self.operands: dict[Hashable, list[Array]] = {}
-        """Blocks of these tiles that have been made ready for the matrix unit."""
+        self.operands: dict[Hashable, Operand] = {}
 
 
 class Ring:

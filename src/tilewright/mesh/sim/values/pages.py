@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.ir.dtypes import Array, strided
 from tilewright.machine.formats import TILE
 from tilewright.mesh.sim.precision import decode, encode
+from tilewright.mesh.sim.values.l1 import POISON
 from tilewright.mesh.tensors import DeviceTensor
 
 
@@ -30,13 +31,16 @@ class Pages:
             memory = np.concatenate([memory, np.zeros(self._overhang, memory.dtype)])
         matrix = self._view(memory)
         if matrix.shape != self._padded_shape:
-            # An earlier program may have left anything in the padding, so nothing may count on it.
-            is_plain = self.tensor.memory.dtype.is_float and not self.tensor.format.is_block
-            matrix, view = np.full(self._padded_shape, np.nan if is_plain else 0, memory.dtype), matrix
+            matrix, view = np.zeros(self._padded_shape, memory.dtype), matrix
             matrix[self._unpadded] = view
         rows, columns = self.tensor.page_grid
-        tiles = matrix.reshape(rows, TILE, columns, TILE).swapaxes(1, 2).copy()
-        return encode(tiles.reshape(-1, TILE, TILE), self.tensor.format)
+        tiles = encode(matrix.reshape(rows, TILE, columns, TILE).swapaxes(1, 2).copy(), self.tensor.format)
+        if self.tensor.memory.dtype.is_float and not self.tensor.format.is_block and tiles.size:
+            # An earlier program may have left anything in the padding, so nothing may count on it.
+            height, width = ((size - 1) % TILE + 1 for size in self.tensor.shape[-2:])
+            matrices = tiles.reshape(-1, *self.tensor.page_shape[-2:], TILE, TILE)
+            matrices[:, -1, :, height:], matrices[:, :, -1, :, width:] = POISON, POISON
+        return tiles.reshape(-1, TILE, TILE)
 
     def commit(self) -> None:
         """Copy the written elements to the caller's memory."""

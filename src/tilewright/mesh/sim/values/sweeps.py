@@ -19,7 +19,7 @@ from tilewright.mesh.program import MeshProgram, Sweep
 from tilewright.mesh.sim import precision
 from tilewright.mesh.sim.precision import MatrixUnit, Source
 from tilewright.mesh.sim.values import vector_unit
-from tilewright.mesh.sim.values.l1 import POISON, Rings, Variables, block_of
+from tilewright.mesh.sim.values.l1 import POISON, POISON_BITS, Operand, Rings, Variables, block_of
 from tilewright.mesh.tile_ops import Direction, Tiles
 
 _ZERO = np.zeros((1, 1, 1, 1), np.float32)
@@ -153,7 +153,10 @@ class SweepAction:
         lhs = self._operand(op.lhs, section, Source.B, (section.row, 0), (rows, op.depth), False)
         rhs = self._operand(op.rhs, section, Source.A, (0, section.column), (op.depth, columns), op.transpose)
         total = _matrix(section.whole(section[op.register])) if op.register in section.registers else None
-        return self._unit.matmul(lhs, rhs, total).reshape(rows, TILE, columns, TILE).swapaxes(1, 2)
+        left, right = lhs.factors, rhs.factors
+        if absorbed := _absorbed(lhs.edge, rhs.edge) or _absorbed(rhs.edge, lhs.edge):
+            left, right = [factor[:, :-absorbed] for factor in left], [factor[:-absorbed] for factor in right]
+        return self._unit.matmul(left, right, total).reshape(rows, TILE, columns, TILE).swapaxes(1, 2)
 
     def _operand(
         self,
@@ -163,14 +166,16 @@ class SweepAction:
         corner: tuple[int, int],
         shape: tuple[int, int],
         transpose: bool,
-    ) -> list[Array]:
-        """A block as the matrices that the matrix unit multiplies, made once for all the cores that share its slot."""
+    ) -> Operand:
+        """It is made once for all the cores that share its slot."""
         slot, pitches = self._rings[tiles.buffer.index].front(section.core), (tiles.row_pitch, tiles.column_pitch)
         first = tiles.base.evaluate(section.variables) + corner[0] * pitches[0] + corner[1] * pitches[1]
         key = source, first, shape, pitches, transpose
         if key not in slot.operands:
             block = block_of(slot.tiles, first, shape, pitches)
-            slot.operands[key] = self._unit.split(_matrix(block.swapaxes(2, 3) if transpose else block), source)
+            matrix = _matrix(block.swapaxes(2, 3) if transpose else block)
+            edge = matrix.T[-TILE:] if source is Source.B else matrix[-TILE:]
+            slot.operands[key] = Operand(self._unit.split(matrix, source), edge.view(np.uint32))
         return slot.operands[key]
 
     def _fold(self, op: ops.Fold, section: _Section) -> Array:
@@ -206,6 +211,15 @@ class SweepAction:
             pieces = [(target[place], section.whole(values)[place]) for place in np.ndindex(shape)]
         for stored, piece in pieces:
             stored[...] = precision.pack_onto(stored, piece, format) if accumulate else precision.pack(piece, format)
+
+
+def _absorbed(garbage: Array, zeros: Array) -> int:
+    """How many of a product's last terms are garbage times zero, which on the matrix unit is zero."""
+    if zeros[-1, 0]:
+        return 0
+    is_lost_anyway = zeros[0] == POISON_BITS
+    vanishes = (garbage == POISON_BITS).any(axis=1) & ((zeros == 0) | is_lost_anyway).all(axis=1)
+    return int(np.logical_and.accumulate(vanishes[:0:-1]).sum())
 
 
 def _matrix(block: Array) -> Array:
