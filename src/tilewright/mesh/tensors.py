@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, TypeVar, cast
 
 from tilewright.ir.index import ceil_div
 from tilewright.ir.launch import Memory
 from tilewright.machine.formats import TILE, Format
+
+Index = TypeVar("Index")
+"""An integer, an array of them, or an expression."""
 
 
 class Layout(StrEnum):
@@ -60,6 +65,13 @@ class DeviceTensor:
     def page_grid(self) -> tuple[int, int]:
         """The pages as one matrix, with the leading dimensions folded into its rows."""
         return math.prod(self.page_shape[:-1]), self.page_shape[-1]
+
+    def page_row(self, indices: Iterable[Index]) -> Index:
+        """The row of that matrix, given an index along each leading dimension and then a row of tiles."""
+        row: Any = 0
+        for index, size in zip(indices, self.page_shape[:-1], strict=True):
+            row = index + row * size
+        return cast("Index", row)
 
     def shards_across(self, grid_x: int) -> int:
         """By how much a shard's number grows from one row of shards to the next. It is 0 if there are none."""

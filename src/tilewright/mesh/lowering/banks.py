@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,8 @@ class Banks:
         for axis, cut in self._assignment.cuts.items():
             place = self.x // cut.x.weight % cut.x.size + self.y // cut.y.weight % cut.y.size * cut.x.size
             places[axis] = ((place + along) * cut.trips * cut.block).astype(int)
-        row, column = _page(task, places)
+        *leading, row, column = (coordinate.evaluate(places) for coordinate in task.coordinates)
+        row, column = tensor.page_row((*leading, row // TILE)), column // TILE
         homes = np.broadcast_to(row // tensor.shard[0] + column // tensor.shard[1], (_SAMPLES, len(self.x)))
         shares: Array = (homes[..., None] == np.arange(self._count)).mean(axis=0)
         return shares
@@ -56,12 +56,3 @@ class Banks:
         demand[self._endpoints] = (wanted if self.parts is None else wanted[self.parts]) * active[:, None]
         choices = balanced(self._routes, demand, isinstance(task, t.Store))[self._endpoints]
         return tuple((choices ^ ((1 << self._count) - 1) * on_last).tolist())
-
-
-def _page(task: t.Transfer, places: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The row and column, in the matrix of pages."""
-    *leading, row, column = (coordinate.evaluate(places) for coordinate in task.coordinates)
-    rows = 0
-    for index, size in zip((*leading, row // TILE), task.tensor.page_shape, strict=False):
-        rows = rows * size + index
-    return rows, column // TILE

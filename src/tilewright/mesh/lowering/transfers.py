@@ -149,10 +149,7 @@ def _edges(context: Context, task: t.Transfer, guards: Iterable[Expr]) -> tuple[
 
 def _page(context: Context, task: t.Transfer) -> Expr:
     *leading, row, column = map(context.walker.value, task.coordinates)
-    page = Expr()
-    for index, size in zip((*leading, row.split(TILE)[0], column.split(TILE)[0]), task.tensor.page_shape, strict=True):
-        page = page * size + index
-    return page
+    return task.tensor.page_row((*leading, row.split(TILE)[0])) * task.tensor.page_grid[1] + column.split(TILE)[0]
 
 
 class _Group:

@@ -88,5 +88,4 @@ def _judge(problem: Problem, tables: Tables, rows: Array, chosen: Array, played:
             bound(problem, tables, estimate)
         if estimate.fits and played:
             estimate.cycles = max(play(problem, tables, rows[place, r.BALANCED]), estimate.bound)
-            rates = problem.rates[0]
-            estimate.cycles += rates.jittering * estimate.exposed + rates.lagging * estimate.moving
+            estimate.cycles += problem.rates[0].lagging * estimate.moving

@@ -73,14 +73,11 @@ class Rates:
 
     def _page_steps(self, task: t.Transfer) -> list[tuple[int, int]]:
         """For each axis. An axis that an index has only inside a division or the like is taken to move nothing."""
-        *leading, row, column = task.coordinates
         steps = []
         for axis in self.graph.analysis.nest.axes:
-            rows = 0
-            for coordinate, size in zip((*leading, row), task.tensor.page_shape, strict=False):
-                is_tiled = coordinate is row and axis not in task.frame
-                rows = rows * size + coordinate.coefficient(axis) // (TILE if is_tiled else 1)
-            steps.append((rows, column.coefficient(axis) // (1 if axis in task.frame else TILE)))
+            *leading, row, column = (coordinate.coefficient(axis) for coordinate in task.coordinates)
+            unit = 1 if axis in task.frame else TILE
+            steps.append((task.tensor.page_row((*leading, row // unit)), column // unit))
         return steps
 
     def _unpack(self, *formats: Format) -> _Work:

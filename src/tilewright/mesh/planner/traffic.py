@@ -14,7 +14,7 @@ from tilewright.mesh.balance import balance
 from tilewright.mesh.planner.records import DIAGONAL, LAST, Kind, Problem
 
 _MULTIPLIER = 0x5851F42D4C957F2D
-_MIXED_PAGES = 32
+_MIXED_PAGES = 8
 """Cores drift apart, so the trips that hold about this many of a core's pages are in demand at once."""
 
 
