@@ -24,14 +24,14 @@ from tilewright.mesh.sim.trace import Timing
 from tilewright.mesh.tasks.graph import TaskGraph
 
 _NEAR_TIE = 1.005
-_PRICE = 0.05
+_PRICE = 0.1
 """The share of a program's time that a second more of compiling must be expected to save."""
 _STATEMENT_SECONDS, _BYTE_SECONDS, _FAST_FORWARD_SECONDS = 1e-4, 1.2e-10, 0.4
 """What a finalist costs. These stand in for a clock, so that the choice is the same on any host."""
 _MOST_REFUSED = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Finalist:
     graph: TaskGraph
     candidate: Candidate
@@ -79,10 +79,14 @@ def find_finalists(searches: Sequence[Search], launch: Launch, options: Options)
                 _check_fit(program, machine, options)
             if options.top_k == 1 or (timing := _timing(program, graph, machine, launch)) is None:
                 return finalists or [Finalist(graph, candidate, program)]
-            if best is not None and timing.cycles <= best * _NEAR_TIE:  # One that has lost need not fit.
-                _check_fit(program, machine, options)
             finalists.append(Finalist(graph, candidate, program, timing))
             belief.observe(place, timing.cycles)
+    while finalists and (winner := winner_of(finalists)) is not finalists[0]:  # One that has lost need not fit.
+        try:
+            _check_fit(winner.program, machine, options)
+            break
+        except CheckError:
+            finalists.remove(winner)
     return finalists
 
 

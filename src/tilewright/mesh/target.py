@@ -78,8 +78,10 @@ class MeshTarget:
         is_settled = launch.kernel.has_lengths or self.options.plan != Plan()
         if graph.analysis.online is not False or not is_doubtful or is_settled:
             return [flat]
-        online = self._searched(graph := self.tasks(launch, Plan(online=True)), _QUICK)
-        return [self._searched(graph, effort), flat] if online.cycles < flat.cycles else [flat, online]
+        online = self._searched(self.tasks(launch, Plan(online=True)), _QUICK)
+        if online.cycles < flat.cycles:
+            online.improve(effort)
+        return sorted((flat, online), key=lambda search: search.cycles)
 
     def _searched(self, graph: TaskGraph, effort: Effort) -> Search:
         (search := start_search(graph, self.machine, self.options, effort)).run()

@@ -32,7 +32,7 @@ class Belief:
         self._rows, self._estimates = search.ranked(_POOL)
         self._traits, self._weights = _traits(search, self._rows)
         cycles, computing = self._estimates["cycles"], self._estimates["computing"] + search.space.machine.launch_cycles
-        self._means, self._floors = np.log(cycles) + _BIAS, np.log(np.minimum(computing, cycles)) - _OWN_ERROR
+        self._means, self._floors = np.log(cycles) + _BIAS, np.log(np.minimum(computing, cycles))
         self._room = self._means - self._floors
         self._scales = 1 - _SURE_OF_COMPUTE * np.minimum(computing / cycles, 1) ** 2
         self._variances = self._scales**2 * (_ERROR**2 + _COMMON_ERROR**2 + _OWN_ERROR**2)

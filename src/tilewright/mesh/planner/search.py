@@ -32,7 +32,7 @@ _STEPS = 1000
 """Plays that take more steps than this count for more."""
 _SETTLED = 0.998
 """A round that leaves the leaders with more than this share of their time is the last."""
-_TRAFFIC_WEIGHT = 0.02
+_TRAFFIC_WEIGHT = 0.06
 """Near-ties go to the plan with less traffic: this much of its DRAM time counts twice."""
 
 
@@ -75,7 +75,11 @@ class Search:
 
     def run(self) -> None:
         self.consider(np.concatenate([self._smallest()[None], *self._seeds()]))
-        expanded: set[bytes] = set()
+        self.improve(self.effort)
+
+    def improve(self, effort: Effort) -> None:
+        """Change the genes of the best so far, for as long as that helps."""
+        self.effort, expanded = effort, set[bytes]()
         for _ in range(self.effort.rounds):
             fresh = [row for row in self._rows[self._leaders(self.effort.beam)] if row.tobytes() not in expanded]
             if not fresh:
@@ -128,7 +132,7 @@ class Search:
     def _scores(self, estimates: Array, time: str) -> Array:
         machine = self.space.machine
         dram_cycles = estimates["dram_bytes"] / (machine.bank_bytes_per_cycle * len(machine.dram.banks))
-        scores: Array = estimates[time] + _TRAFFIC_WEIGHT * dram_cycles + 1e-7 * estimates["l1_bytes"]
+        scores: Array = estimates[time] + _TRAFFIC_WEIGHT * dram_cycles
         return scores
 
     def _leaders(self, count: int) -> Array:
