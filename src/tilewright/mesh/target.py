@@ -72,16 +72,16 @@ class MeshTarget:
 
         Loops as written may be faster than flattened ones that take two passes for a softmax, or scalar code.
         """
-        flat = self._searched(graph := self.tasks(launch), effort)
+        graph = self.tasks(launch)
         has_peak = any(total.primitive == "max" for total in graph.analysis.nest.all(n.Reduce))
         is_doubtful = (has_peak and not graph.rescalings) or any(isinstance(task, Scalar) for task in graph.tasks)
         is_settled = launch.kernel.has_lengths or self.options.plan != Plan()
         if graph.analysis.online is not False or not is_doubtful or is_settled:
-            return [flat]
-        online = self._searched(self.tasks(launch, Plan(online=True)), _QUICK)
-        if online.cycles < flat.cycles:
-            online.improve(effort)
-        return sorted((flat, online), key=lambda search: search.cycles)
+            return [self._searched(graph, effort)]
+        forms = (self._searched(each, _QUICK) for each in (graph, self.tasks(launch, Plan(online=True))))
+        searches = sorted(forms, key=lambda search: search.cycles)
+        searches[0].improve(effort)
+        return searches
 
     def _searched(self, graph: TaskGraph, effort: Effort) -> Search:
         (search := start_search(graph, self.machine, self.options, effort)).run()

@@ -47,6 +47,8 @@ def bound(problem: Problem, tables: Tables, estimate: Any) -> None:
                 cost.row_padding / tables.cuts[item.rows].count + cost.column_padding / tables.cuts[item.columns].count
             )
             processors[cost.role].busy += runs * (1 - skipped / trips) * (cost.cycles + padding)
+            if item.kind == Kind.READ and cost.slots == 1 and cost.trips == Trips.ALL:
+                estimate.exposed += (runs - 1) * cost.cycles
             dram += runs * (1 - skipped / trips) * cost.dram_cycles
             if tables.items[instruction.item].kind == Kind.READ and not processors[r.COMPUTE].busy:
                 first = max(first, cost.cycles + tables.costs[instruction.item + 1].cycles)

@@ -94,9 +94,10 @@ RATES = record(
 """Times are in cycles, and `link`, `bank`, `fill` and `unpack` are cycles for each byte."""
 
 LIMITS = ("reader", "compute", "writer", "dram")
-ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes steps moving computing")
+ESTIMATE = record("fits limit l1_bytes", "bound cycles dram_bytes steps moving computing exposed")
 """`limit` numbers the busiest of `LIMITS`. `cycles` is 0 unless the candidate was played, which takes about `steps`.
-`moving` and `computing` are how long the reader and the writer together, and the compute processor, are busy."""
+`moving` and `computing` are how long the reader and the writer together, and the compute processor, are busy.
+`exposed` is the part of the first that goes to refilling queues of one slot."""
 
 
 class Problem(NamedTuple):

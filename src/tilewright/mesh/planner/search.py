@@ -23,7 +23,7 @@ from tilewright.mesh.planner.model import Model
 _Choice = tuple[int, Sequence[int]]
 """A gene, and the values to try for it."""
 _HANDICAP = 0.03
-_EXPOSED = 0.06
+_UNHIDDEN = 0.06
 """The share of transfers that a candidate is guessed not to hide, when choosing which to play."""
 _SMALL_SEEDS = 16
 """Of the first block sizes on a layout, so many are also tried with no multicast, and with the widest merges.
@@ -32,8 +32,8 @@ _STEPS = 1000
 """Plays that take more steps than this count for more."""
 _SETTLED = 0.998
 """A round that leaves the leaders with more than this share of their time is the last."""
-_TRAFFIC_WEIGHT = 0.06
-"""Near-ties go to the plan with less traffic: this much of its DRAM time counts twice."""
+_RISK = 0.05
+"""Near-ties go to the plan that a delay hurts less: this much of its DRAM time and exposed reads counts twice."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Search:
         keys, places = np.unique(rows @ self._salt, return_index=True)
         is_new = (bounds["fits"][places] > 0) & ~np.isin(keys, self._seen)
         fresh = bounds[places[is_new]]
-        guesses = self._scores(fresh, "bound") + _EXPOSED * fresh["moving"]
+        guesses = self._scores(fresh, "bound") + _UNHIDDEN * fresh["moving"]
         order = np.argsort(guesses, kind="stable")[: self.effort.plays]
         places, keys = places[is_new][order], keys[is_new][order]
         if len(self._rows):
@@ -132,7 +132,7 @@ class Search:
     def _scores(self, estimates: Array, time: str) -> Array:
         machine = self.space.machine
         dram_cycles = estimates["dram_bytes"] / (machine.bank_bytes_per_cycle * len(machine.dram.banks))
-        scores: Array = estimates[time] + _TRAFFIC_WEIGHT * dram_cycles
+        scores: Array = estimates[time] + _RISK * (dram_cycles + estimates["exposed"])
         return scores
 
     def _leaders(self, count: int) -> Array:

@@ -215,7 +215,7 @@ class SweepAction:
 
 def _absorbed(garbage: Array, zeros: Array) -> int:
     """How many of a product's last terms are garbage times zero, which on the matrix unit is zero."""
-    if zeros[-1, 0]:
+    if zeros[-1, 0] or POISON_BITS not in garbage[-1]:
         return 0
     is_lost_anyway = zeros[0] == POISON_BITS
     vanishes = (garbage == POISON_BITS).any(axis=1) & ((zeros == 0) | is_lost_anyway).all(axis=1)
