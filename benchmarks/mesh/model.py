@@ -1,9 +1,11 @@
-"""Compare the cost model with the simulator, on its own favourites and on random legal plans."""
+"""Compare the cost model with the simulator, and the search with a count of every choice of blocks."""
 
 import argparse
+import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 import numpy as np
@@ -14,9 +16,11 @@ from benchmarks.mesh.measure import SETTINGS, launches_of
 from tilewright.diagnostics import CheckError
 from tilewright.machine.files import load_mesh
 from tilewright.mesh.executable import depends_on_data
+from tilewright.mesh.finalists import find_finalists, winner_of
 from tilewright.mesh.planner import Candidate, Effort, Search
 from tilewright.mesh.planner.friction import FRICTION
 from tilewright.mesh.planner.rates import Rates
+from tilewright.mesh.planner.records import BLOCKS, LAYOUT
 from tilewright.mesh.sim.engine import execute
 from tilewright.mesh.target import MeshTarget
 
@@ -31,6 +35,8 @@ class Sample:
     search: Search
     genes: np.ndarray
     simulated: np.ndarray
+    chosen: float = math.nan
+    """The time of the plan that the compiler takes."""
 
     def errors(self) -> np.ndarray:
         """The logarithm of estimated over simulated, under the present `FRICTION`."""
@@ -59,9 +65,23 @@ def collect(cases: Sequence[Case], targets: Sequence[MeshTarget], count: int) ->
         target = targets[number % len(targets)]
         for launch in launches_of(case.launch):
             search = target.searches(launch, Effort())[0]
-            good += sample(target, search, search.best(count))
+            chosen = winner_of(find_finalists([search], launch, target.options)).cycles
+            good += (replace(each, chosen=chosen) for each in sample(target, search, search.best(count)))
             random += sample(target, search, search.random(count // 4))
     return good, random
+
+
+def enumerate_blocks(search: Search) -> tuple[int, float]:
+    """How many choices of blocks the favourite's layout has, and the favourite's estimate over the best of them."""
+    (favourite,), space = search.best(1), search.space
+    choices = np.array(
+        [*itertools.product(*(space.blocks(favourite.genes[LAYOUT], a) for a in range(len(space.axes))))]
+    )
+    rows = np.tile(favourite.genes, (len(choices), 1))
+    rows[:, BLOCKS : BLOCKS + len(space.axes)] = choices
+    bounds = search.model.estimate(rows, played=False)
+    hopeful = rows[(bounds["fits"] > 0) & (bounds["bound"] <= favourite.cycles)]
+    return len(choices), favourite.cycles / search.model.estimate(hopeful, played=True)["cycles"].min()
 
 
 def fit(samples: Sequence[Sample]) -> None:
@@ -81,9 +101,15 @@ def main() -> None:
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=["random"])
     parser.add_argument("--candidates", type=int, default=50)
     parser.add_argument("--fit", action="store_true", help="first fit the model's friction to these cases")
+    parser.add_argument("--blocks", action="store_true", help="only try every choice of blocks, beside the search")
     given = parser.parse_args()
     cases = [case for suite in given.suites for case in SUITES[suite]() if re.search(given.k, str(case))]
     targets = [MeshTarget(load_mesh(chip), each) for each in SETTINGS.values() for chip in ("wormhole", "blackhole")]
+    if given.blocks:
+        for case, target in zip(cases, itertools.cycle(targets)):
+            count, gap = enumerate_blocks(target.searches(launches_of(case.launch)[0], Effort())[0])
+            print(f"{case}: {count:,} choices of blocks, and the search's over the best is {gap:.3f}")
+        return
     good, random = collect(cases, targets, given.candidates)
     if given.fit:
         fit(good + random)
@@ -91,9 +117,9 @@ def main() -> None:
         errors = np.concatenate([each.errors() for each in samples])
         error, bias = np.expm1([abs(errors).mean(), errors.mean()])
         print(f"{len(errors)} {name} plans: error {error:.1%}, bias {bias:+.1%}")
-    for count in (1, SETTINGS["default"].top_k):
-        gaps = [each.simulated[:count].min() / each.simulated.min() for each in good]
-        print(f"best of the first {count}, over the best of all: {geometric_mean(gaps):.3f}, at worst {max(gaps):.2f}")
+    for name, times in (("first choice", (e.simulated[0] for e in good)), ("compiler's", (e.chosen for e in good))):
+        gaps = [time / each.simulated.min() for time, each in zip(times, good, strict=True)]
+        print(f"the {name} plan, over the best favourite: {geometric_mean(gaps):.3f}, at worst {max(gaps):.2f}")
 
 
 if __name__ == "__main__":

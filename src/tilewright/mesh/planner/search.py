@@ -28,7 +28,7 @@ _UNHIDDEN = 0.06
 _SMALL_SEEDS = 16
 """Of the first block sizes on a layout, so many are also tried with no multicast, and with the widest merges.
 Small launches prefer those."""
-_STEPS = 1000
+_STEPS = 1200
 """Plays that take more steps than this count for more."""
 _SETTLED = 0.998
 """A round that leaves the leaders with more than this share of their time is the last."""
@@ -44,7 +44,7 @@ class Effort:
     """Block sizes tried at first on each of those."""
     beam: int = 6
     rounds: int = 6
-    plays: int = 640
+    plays: int = 400
     """In each round, at most."""
     tasks: int = 220
     """Scheduled in each round, at most."""
