@@ -1,4 +1,5 @@
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from tilewright.diagnostics import PlanError
 from tilewright.frontends.triton.session import capture
 from tilewright.machine.files import load_mesh
 from tilewright.mesh.options import Options
-from tilewright.mesh.planner import Effort, records, start_search
+from tilewright.mesh.planner import Belief, Effort, records, start_search
 from tilewright.mesh.target import MeshTarget
 
 
@@ -82,6 +83,38 @@ def test_a_budget_binds_the_buffers():
 def test_a_plan_that_does_not_suit_the_launch_is_refused(pins, words):
     with pytest.raises(PlanError, match=words):
         tw.compile(*gemm(1024, 1024, 1024), plan=pins)
+
+
+def searched(shape, **options):
+    target = MeshTarget(load_mesh("wormhole"), Options(**options))
+    return target.searches(capture(*gemm(*shape)), Effort())[0]
+
+
+def test_blocks_that_fill_l1_cost_the_outermost_queues_a_slot():
+    plan = (
+        searched((16384, 2048, 2048), plan=tw.Plan(blocks={"m": 256, "n": 32, "k": 2048}, waves=("m", "n")))
+        .best(1)[0]
+        .plan
+    )
+    assert plan.loads["a_ptr"].depth == 1 < plan.loads["b_ptr"].depth
+
+
+def test_a_queue_has_no_more_slots_than_it_gets_blocks():
+    pins = {"blocks": {"m": 64, "n": 64, "k": 32}, "x": [], "y": [], "loads": {"a_ptr": {"depth": 4}}}
+    plan = tw.compile(*gemm(64, 96, 64), plan=pins).plan
+    assert (plan.loads["a_ptr"].depth, plan.stores["c_ptr"]) == (3, 1)
+
+
+def test_a_plan_that_disappoints_turns_the_search_from_its_like():
+    def next_after(error):
+        belief = Belief(searched((2048, 256, 2048)))
+        first = belief.take(place := belief.most_promising(None)[1])
+        belief.observe(place, first.cycles * error)
+        gain, place = belief.most_promising(first.cycles * error)
+        return gain, sum(map(operator.ne, first.genes, belief.take(place).genes))
+
+    (small, near), (large, far) = next_after(0.8), next_after(1.3)
+    assert small < 0.02 and large > 0.15 and near < far
 
 
 @pytest.mark.parametrize("shape", [(128, 256, 64), (64, 64, 256), (32, 512, 32)])
