@@ -157,8 +157,17 @@ def test_regions_move_and_pad_what_they_cover(edges):
 
     assert run(ir.Read(matrix("a", 64, 96), Expr(), region, tiles)).dram_bytes == 2048 * touched
     assert run(ir.Write(matrix("a", 64, 96), Expr(), region, tiles)).dram_bytes == 2 * inside
-    padding = run(ir.Pad(region, tiles, 0)).busy_cycles["scalar"] - MACHINE.scalar.sync_cycles
+    padding = run(ir.Pad(region, tiles, 1)).busy_cycles["scalar"] - MACHINE.scalar.sync_cycles
     assert padding * MACHINE.scalar.fill_bytes_per_cycle == pytest.approx(2 * (64 * 96 - inside))
+
+
+@pytest.mark.parametrize(("height", "packets"), [(64, 0), (63, 6), (47, 12), (0, 24)])
+def test_the_network_clears_rows_a_face_at_a_time(height, packets):
+    tiles = Tiles(Buffer(0, "block", Format.BF16, 6), 3, 1)
+    pad = ir.Pad(ir.Region(2, 3, (ir.Edge(1, 0, Expr(height)),)), tiles, 0)
+    cycles = execute(assemble((1, 1), [pad]), MACHINE, {}).busy_cycles["scalar"] - MACHINE.scalar.sync_cycles
+    issuing = packets * (MACHINE.noc.issue_cycles + MACHINE.scalar.page_cycles)
+    assert cycles == pytest.approx(packets and MACHINE.noc.read_cycles + issuing)
 
 
 @pytest.mark.parametrize("options", [{}, {"multicast": False}, {"resident": True}, {"block": (1, 2)}])

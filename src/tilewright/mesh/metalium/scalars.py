@@ -224,17 +224,17 @@ def _converted(value: _Value, dtype: DType) -> str:
     return _rounded(value.text if same else f"tw::convert<{_type(dtype)}>({value.text})", dtype)
 
 
-def _held(format: Format) -> DType:
+def held_type(format: Format) -> DType:
     """The type in which an element of this format is read and written."""
     return DType.I32 if format is Format.INT32 else DType.F32
 
 
 def _loaded(text: str, format: Format, dtype: DType) -> str:
-    return _converted(_Value(text, _held(format)), dtype)
+    return _converted(_Value(text, held_type(format)), dtype)
 
 
 def _stored(value: _Value, format: Format) -> str:
-    return _converted(value, _held(format))
+    return _converted(value, held_type(format))
 
 
 def _unsigned(value: _Value) -> str:

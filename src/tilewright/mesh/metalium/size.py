@@ -19,6 +19,7 @@ from tilewright.mesh import program as p
 from tilewright.mesh import scalar_ops as s
 from tilewright.mesh import tile_ops as ops
 from tilewright.mesh.metalium.arguments import Arguments, runtime_arguments
+from tilewright.mesh.metalium.scalars import held_type
 from tilewright.mesh.metalium.scope import Scope, integer_type
 from tilewright.mesh.metalium.vector import VENDOR
 from tilewright.mesh.program import MeshProgram, Role
@@ -268,7 +269,7 @@ def _step(step: s.Step, types: dict[str, DType]) -> Iterator[_Piece]:
 
 
 def _element(dtype: DType, format: Format) -> Iterator[_Piece]:
-    held = DType.I32 if format is Format.INT32 else DType.F32
+    held = held_type(format)
     yield from ((None, 120), *_format_routines(format), *_conversion(held, dtype), *_conversion(dtype, held))
 
 

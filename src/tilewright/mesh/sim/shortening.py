@@ -25,6 +25,7 @@ TIMED_STEPS = 8_000_000
 """One with more than this may take as long to time, packet by packet."""
 _MOST_TRIPS, _SETTLING_TRIPS = 12, 48
 """A loop's shorter run makes enough trips to hold `_SETTLING_TRIPS` of its innermost loops, up to `_MOST_TRIPS`."""
+_CHEAP_STEPS = TIMED_STEPS // 64
 _CHECKED_TRIPS = 4
 
 
@@ -51,17 +52,21 @@ def extrapolate(program: MeshProgram, machine: Mesh) -> Timing:
     levels: dict[tuple[int, int], list[p.Loop]] = defaultdict(list)
     for depth, loop in _steady_loops(program):
         levels[depth, loop.count.constant].append(loop)
-    choices: dict[int, list[tuple[dict[str, int], float]]] = {}
+    cut: dict[int, list[p.Loop]] = {}
     fewest: dict[str, int] = {}
     for (depth, count), loops in sorted(levels.items(), reverse=True):
         low = _trips_to_settle(loops, fewest)
-        if count > 3 * low and depth not in choices:
-            fewest |= {loop.counter: low for loop in loops}
-            beyond = (count - low) / low
-            ends = ((low, 1 - beyond), (2 * low, beyond))
-            choices[depth] = [({loop.counter: trips for loop in loops}, weight) for trips, weight in ends]
+        if count > 3 * low and depth not in cut:
+            cut[depth], fewest = loops, fewest | {loop.counter: low for loop in loops}
+    # Runs that are further apart magnify their unevenness less.
+    spread, choices = 3 if steps(_shortened(program, fewest)) < _CHEAP_STEPS else 2, []
+    for loops in cut.values():
+        count, low = loops[0].count.constant, fewest[loops[0].counter]
+        high = max(2 * low, min(spread * low, count // 2))
+        ends = ((low, (high - count) / (high - low)), (high, (count - low) / (high - low)))
+        choices.append([({loop.counter: trips for loop in loops}, weight) for trips, weight in ends])
     cycles, dram_bytes, busy = 0.0, 0.0, defaultdict[str, float](float)
-    for corner in itertools.product(*choices.values()):
+    for corner in itertools.product(*choices):
         weight = math.prod(share for _, share in corner)
         timing = execute(_shortened(program, {k: v for trips, _ in corner for k, v in trips.items()}), machine, {})
         cycles, dram_bytes = cycles + weight * timing.cycles, dram_bytes + weight * timing.dram_bytes
