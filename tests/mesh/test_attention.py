@@ -257,3 +257,31 @@ def test_a_shared_block_is_padded_beyond_its_senders_own_limit(keys):
     with tw.simulate(plan=plan):
         attention.attention(q, k, v, out := np.zeros_like(q), True, 32, 32)
     np.testing.assert_allclose(out, attention.reference(q, k, v, True), atol=0.01)
+
+
+@triton.jit
+def weighted_mean(scores_ptr, v_ptr, out_ptr, sums_ptr, N, KEEPS_SUM: tl.constexpr, TURNED: tl.constexpr):
+    rows, keys = tl.arange(0, 32), tl.arange(0, 256)
+    scores = tl.load(scores_ptr + rows[:, None] * N + keys[None, :], keys[None, :] < N, float("-inf"))
+    weights = tl.exp(scores - tl.max(scores, 1)[:, None])
+    v, total = tl.load(v_ptr + keys[:, None] * 32 + rows[None, :], keys[:, None] < N, 0.0), tl.sum(weights, 1)
+    out = tl.dot(weights.to(v.dtype), v) / total[:, None]
+    tl.store(out_ptr + rows[:, None] * 32 + rows[None, :], tl.trans(out) if TURNED else out)
+    if KEEPS_SUM:
+        tl.store(sums_ptr + rows, total)
+
+
+@pytest.mark.parametrize(("dtype", "turned"), [(bfloat16, False), (bfloat16, True), (np.float16, False)])
+def test_rounded_weights_give_a_true_mean(dtype, turned):
+    """Weights that all round the same way would otherwise move the mean of a constant."""
+    scores, ones = np.full((32, 200), np.log(0.502), np.float32), np.ones((200, 32), dtype)
+    scores[:, 0], out, sums = 0, np.zeros((32, 32), np.float32), np.zeros(32, np.float32)
+    tw.compile(weighted_mean, (1,), scores, ones, out, sums, 200, False, turned, top_k=1).simulate()
+    np.testing.assert_allclose(out, 1, rtol=1e-5)
+
+
+def test_a_sum_of_weights_that_is_stored_is_not_rounded():
+    scores, out, sums = np.full((32, 200), np.log(0.502), np.float32), np.zeros((32, 32), "f4"), np.zeros(32, "f4")
+    scores[:, 0] = 0
+    tw.compile(weighted_mean, (1,), scores, np.ones((200, 32), bfloat16), out, sums, 200, True, False).simulate()
+    np.testing.assert_allclose(sums, 1 + 199 * 0.502, rtol=1e-5)

@@ -142,6 +142,8 @@ class Reduce(Node):
     primitive: str
     operand: Node
     over: tuple[str, ...]
+    by_product: bool = False
+    """Whether it is a sum for which the matrix unit's precision will do."""
 
     @property
     def binds(self) -> tuple[str, ...]:

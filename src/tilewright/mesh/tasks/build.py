@@ -98,11 +98,16 @@ class Builder:
                 if want.consumer is not Role.COMPUTE or want.kind == "carry" or self.fuser.is_fill(node):
                     return task
             else:
-                for_dots = all(isinstance(user, n.Dot) for user in users)
+                for_dots = all(isinstance(user, n.Dot) or self._is_product(user) for user in users)
                 task = self._make(node, want if for_dots else Want("vector", want.frame))
             self._primary[node] = task
         task = self._primary[node]
         return task if want.accepts(task.result) else self._copy(Operand(task, task.result.frame), node, want)
+
+    def _is_product(self, node: Node) -> bool:
+        """With 16-bit registers, any row sum may be one, whatever form its operand has."""
+        is_marked = isinstance(node, n.Reduce) and node.by_product and not {*node.over}.isdisjoint(self.vector)
+        return is_marked and self.units.wide_registers
 
     def _makes_any_form(self, node: Node) -> bool:
         return self.fuser.is_vector(node) or isinstance(node, n.Dot)
@@ -201,6 +206,9 @@ class Builder:
     def _reduce(self, node: n.Reduce, like: Frame) -> Task:
         axis, dtype = next((axis for axis in node.over if axis in self.vector), None), register_type(node.dtype)
         kept = self._frame(node, like)
+        if self._is_product(node):
+            lhs = self.block(node.operand, Want("lhs", (row := kept[0] or kept[1], axis)))
+            return self._row_sums(node, Operand(lhs, lhs.result.frame), (row, None))
         source = self._operand(node.operand, (kept[0] or axis, kept[1]) if kept[1] else (kept[0], axis))
         frame = self._frame(node, source.frame)
         is_coarse = node.dtype.is_float and not (self.units.wide_registers or source.task.result.exact)
@@ -226,12 +234,15 @@ class Builder:
     def _row_sums(self, node: n.Reduce, source: Operand, frame: Frame) -> Task:
         """As a product with a tile of ones, which is five times as quick, and as accurate as 16-bit registers are."""
         own, fill = self.units.format_of(node), self.fuser.fill(0, n.Constant(1.0, dtype=DType.F32), Pass())
-        ones = self._add(t.Compute(block=Block((None, None), own), ops=(fill,), location=node.location))
+        ones = self._add(t.Compute(block=Block((None, None), Format.BF16), ops=(fill,), location=node.location))
         reduction = t.Reduction(
             "add", (source, Operand(ones, (None, None))), node.over, source.frame[1], DType.F32, own
         )
         task = t.Compute(
-            block=Block(frame, own), inputs=(source.task, ones), reduction=reduction, location=node.location
+            block=Want("vector").block(frame, own),
+            inputs=(source.task, ones),
+            reduction=reduction,
+            location=node.location,
         )
         task.ops = () if source.task.result.uniform else tuple(spreads(0, frame)[:1])
         return self._add(task, binds=node.over)

@@ -12,6 +12,7 @@ from tilewright.mesh.analysis.indices import guards_of, negation
 from tilewright.mesh.analysis.nest import Node, apply
 from tilewright.mesh.analysis.views import is_edge, tilings
 from tilewright.mesh.tasks.units import is_wide, separate
+from tilewright.mesh.tasks.weights import sum_rounded_weights
 
 
 def legalize(analysis: Analysis) -> Analysis:
@@ -35,7 +36,7 @@ def legalize(analysis: Analysis) -> Analysis:
         ):
             # The long axis goes first: folding tiles together is cheaper than reducing within each.
             inner = node.but(over=tuple(axis for axis in node.over if axis != both[0]))
-            return node.but(operand=inner, over=(both[0],))
+            return node.but(operand=inner, over=(both[0],), by_product=False)
         return node
 
     def _unmasked(load: n.Load, axes: list[str]) -> Node:
@@ -51,7 +52,8 @@ def legalize(analysis: Analysis) -> Analysis:
             result = apply("select", condition, result, other, location=load.location)
         return result
 
-    return replace(analysis, nest=nest.rewrite(lambda node: _as_masked(node, vector)).rewrite(visit))
+    masked = sum_rounded_weights(nest).rewrite(lambda node: _as_masked(node, vector))
+    return replace(analysis, nest=masked.rewrite(visit))
 
 
 def _as_masked(node: Node, vector: Sequence[str]) -> Node:
