@@ -18,6 +18,7 @@ function memorySection({ title, capacity, buffers }, focus) {
 
 function sourceSection(run, profile, focus) {
   const { timeline, activities = [], memory } = profile, lines = new Map();
+  let hottest = { share: 0 };
   const box = el("div.scroll.source", {}, el("div.line", {}, ["buffers", "work", "line"].map((title) => el("span", {}, title))));
   for (const { file, lines: texts } of profile.sources) {
     box.append(el("h3", { title: file }, file.split(/[\\/]/).at(-1)));
@@ -29,8 +30,11 @@ function sourceSection(run, profile, focus) {
       const heat = el("span", { style: `background:rgba(217,83,44,${0.6 * share})` }, share >= 0.001 && percent(share));
       const kind = index && texts[index - 1][0] !== number - 1 ? "div.line.gap" : "div.line";
       lines.set(key, box.appendChild(el(kind, {}, el("span", {}, bytes > 0 && size(bytes)), heat, el("span", {}, number), el("span", {}, text))));
+      if (share > hottest.share) hottest = { share, line: lines.get(key) };
     });
   }
+  // The box opens at the line that takes longest, once it is in the page.
+  requestAnimationFrame(() => hottest.line && (box.scrollTop = hottest.line.offsetTop - box.clientHeight / 2));
   focus.line = (where) => {
     lines.forEach((line, key) => line.classList.toggle("chosen", key === String(where)));
     lines.get(String(where))?.scrollIntoView({ block: "center", inline: "start" });

@@ -6,6 +6,17 @@ const STANDINGS = {
 };
 const significant = (value) => Number(value.toPrecision(4)).toLocaleString("en-US", { maximumSignificantDigits: 4 });
 
+// Seconds and joules are small numbers, so each takes the prefix that suits its largest value.
+function rescale({ axes, designs }) {
+  for (const axis of axes.filter(([, title]) => /, [sJ]( |$)/.test(title))) {
+    const holders = designs.map(({ figures }) => figures).filter((figures) => axis[0] in figures);
+    const largest = most(holders.map((figures) => figures[axis[0]]));
+    const [prefix, scale] = [["", 1], ["m", 1e-3], ["µ", 1e-6]].find(([, least]) => largest >= 2 * least) ?? ["n", 1e-9];
+    axis[1] = axis[1].replace(", ", `, ${prefix}`);
+    holders.forEach((figures) => (figures[axis[0]] /= scale));
+  }
+}
+
 function frontPlot(study, [[x, xTitle], [y, yTitle]], chosen) {
   const mapped = study.designs.filter(({ figures }) => x in figures && y in figures);
   const scale = (name, values = mapped.map(({ figures }) => figures[name]), least = Math.min(...values)) =>
@@ -32,6 +43,7 @@ function frontPlot(study, [[x, xTitle], [y, yTitle]], chosen) {
 
 async function main() {
   const study = await unpack("study"), axes = [study.axes[0], study.axes[1] ?? study.axes[0]];
+  rescale(study);
   const first = ({ figures }) => figures[study.axes[0][0]] ?? Number.MAX_VALUE;
   study.designs.sort((a, b) => first(a) - first(b));
   let chosen;

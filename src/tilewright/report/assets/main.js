@@ -33,7 +33,7 @@ async function main() {
     details.querySelectorAll(".plot").forEach((holder) => holder.view?.remove());
     const shared = profile && row.profile !== row.id && `The profile is of launch ${row.profile}, which ran the same program` +
       (profile.timeline && profile.timeline.cycles !== row.cycles ? ` on other data, in ${count(profile.timeline.cycles)} cycles.` : ".");
-    const heading = launches > 1 && el("header", {}, el("h1", {}, row.kernel), el("span.soft", {}, `launch ${row.id}`), el("span.note", {}, shared));
+    const heading = launches > 1 && el("header", {}, el("h1", {}, row.kernel), el("span.soft", {}, `launch ${row.id}${row.layer ? ` · ${row.layer}` : ""}`), el("span.note", {}, shared));
     top.replaceChildren(el("div.stack", {}, heading, verdict(row, profile)));
     details.replaceChildren(el("div.stack", {}, profile ? launchSections(run, profile, row) : runnersUp(row)));
     await drawPlots();

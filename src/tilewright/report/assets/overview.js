@@ -89,6 +89,7 @@ function launchTable(run, chosen, choose) {
 function runnersUp(row) {
   const [first, ...others] = row.explanation;
   if (!first) return null;
+  if (!others.length) return section("Runners-up", el("span.note", {}, first), note("No other plan was simulated. `--top-k` asks for more."));
   const rows = others.map((line) => line.match(/^([+-][\d.]+)%, (.*?): (.*)$/s)?.slice(1) ?? [null, null, line]);
   const plan = row.summary.find(([name]) => name === "plan")?.[1].replace(/^.*?; /, "");
   const columns = [
