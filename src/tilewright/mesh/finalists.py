@@ -78,7 +78,8 @@ def find_finalists(searches: Sequence[Search], launch: Launch, options: Options)
             if best is None:
                 _check_fit(program, machine, options)
             if options.top_k == 1 or (timing := _timing(program, graph, machine, launch)) is None:
-                return finalists or [Finalist(graph, candidate, program)]
+                finalists = finalists or [Finalist(graph, candidate, program)]
+                break
             finalists.append(Finalist(graph, candidate, program, timing))
             belief.observe(place, timing.cycles)
     while finalists and (winner := winner_of(finalists)) is not finalists[0]:  # One that has lost need not fit.
